@@ -7,47 +7,78 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Project, step, until};
+use crate::support::{Project, step, until, with};
 
 const ASSETS: usize = 14;
 const ROOTS: usize = 3;
 
-/// A root holds the last input that it loaded. Any other holds the lines of its upstreams, and its
-/// check cannot tell old data from new, so only propagation keeps it right.
-fn declare(project: &Project, asset: usize, upstreams: &[usize], edition: usize) {
-    let reads: String = upstreams.iter().map(|upstream| format!(" a{upstream}.data")).collect();
-    let (reads, check) = match asset {
-        ..ROOTS => (
-            format!("a{asset}.input"),
-            json!({"run": ["cmp", "-s", format!("a{asset}.input"), format!("a{asset}.data")], "interval": "50ms"}),
-        ),
-        _ => (reads, json!({"run": ["test", "-e", format!("a{asset}.data")]})),
-    };
-    let work = format!("sort -u {reads} > a{asset}.new; sleep 0.0{}; mv a{asset}.new a{asset}.data", asset % 9 + 1);
-    let sync = json!({"run": step(&format!("flock -n -E 99 a{asset}.busy sh -c '{work}'; [ $? != 99 ] || touch doubled # {edition}"))});
-    let upstreams: Vec<String> = upstreams.iter().map(|upstream| format!("a{upstream}")).collect();
-    let version = (asset % 4 == 3).then(|| json!({"type": "Files", "paths": [format!("a{asset}.data")]}));
-    let check = crate::support::with(check, json!({"type": "Command"}));
-    project.watch(&format!("a{asset}"), json!({"upstreams": upstreams, "version": version}), check, sync);
+pub fn faults_and_dice(default_faults: u64) -> (u64, Rng) {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    (setting("NAGI_FAULTS", default_faults), Rng::with_seed(setting("NAGI_SEED", 1)))
+}
+
+/// A root holds the last input that it loaded. Any other Asset holds the lines of its upstreams,
+/// and its check cannot tell old data from new, so only propagation keeps it right.
+pub struct Waves<'a> {
+    project: &'a Project,
+    /// The upstreams of each Asset.
+    graph: Vec<Vec<usize>>,
+    /// A sync lasts from one to nine times this.
+    millis: usize,
+}
+
+impl<'a> Waves<'a> {
+    pub fn declare(project: &'a Project, graph: Vec<Vec<usize>>, millis: usize) -> Self {
+        let waves = Self { project, graph, millis };
+        (0..waves.graph.len()).for_each(|asset| waves.edit(asset, 0));
+        (0..ROOTS).for_each(|root| waves.feed(root, 0));
+        waves
+    }
+
+    fn edit(&self, asset: usize, edition: u64) {
+        let upstreams: Vec<String> = self.graph[asset].iter().map(|upstream| format!("a{upstream}")).collect();
+        let (reads, check) = match asset {
+            ..ROOTS => (
+                format!("a{asset}.input"),
+                json!({"run": ["cmp", "-s", format!("a{asset}.input"), format!("a{asset}.data")], "interval": "50ms"}),
+            ),
+            _ => (upstreams.join(".data ") + ".data", json!({"run": ["test", "-e", format!("a{asset}.data")]})),
+        };
+        let seconds = ((asset % 9 + 1) * self.millis) as f64 / 1e3;
+        let work = format!("sort -u {reads} > a{asset}.new; sleep {seconds}; mv a{asset}.new a{asset}.data");
+        let script = format!("flock -n -E 99 a{asset}.busy sh -c '{work}'; [ $? != 99 ] || touch doubled # {edition}");
+        let version = (asset % 4 == 3).then(|| json!({"type": "Files", "paths": [format!("a{asset}.data")]}));
+        let (spec, check) =
+            (json!({"upstreams": upstreams, "version": version}), with(check, json!({"type": "Command"})));
+        self.project.watch(&format!("a{asset}"), spec, check, json!({"run": step(&script)}));
+    }
+
+    pub fn feed(&self, root: usize, number: u64) {
+        self.project.write(&format!("a{root}.input"), format!("a{root} {number}\n"));
+    }
+
+    pub fn have_arrived(&self) -> bool {
+        let read = |asset: usize, ending: &str| self.project.read(&format!("a{asset}.{ending}"));
+        self.graph.iter().enumerate().all(|(asset, upstreams)| {
+            let inputs: Vec<String> = upstreams.iter().map(|&upstream| read(upstream, "data")).collect();
+            let lines: std::collections::BTreeSet<&str> = inputs.iter().flat_map(|input| input.lines()).collect();
+            read(asset, "data") == if asset < ROOTS { read(asset, "input") } else { Vec::from_iter(lines).join("\n") }
+        })
+    }
 }
 
 #[test]
 fn random_faults_lose_no_change_and_double_no_sync() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (faults, dice) = (setting("NAGI_FAULTS", 40), &mut Rng::with_seed(setting("NAGI_SEED", 1)));
-    let project = Project::new();
+    let ((faults, mut dice), project) = (faults_and_dice(40), Project::new());
     project.configure(json!({"cooldownInitialSecs": 1, "cooldownMaxSecs": 1, "supervision": {"intensity": 1_000}}));
     let upstreams = |asset: usize| {
         if asset < ROOTS { Vec::new() } else { vec![dice.usize(0..asset), dice.usize(asset.saturating_sub(4)..asset)] }
     };
-    let graph: Vec<Vec<usize>> = (0..ASSETS).map(upstreams).collect();
-    graph.iter().enumerate().for_each(|(asset, upstreams)| declare(&project, asset, upstreams, 0));
-    let feed = |root: usize, fault: u64| project.write(&format!("a{root}.input"), format!("a{root} {fault}\n"));
-    (0..ROOTS).for_each(|root| feed(root, 0));
+    let waves = Waves::declare(&project, (0..ASSETS).map(upstreams).collect(), 10);
 
     let mut daemon = project.serve("");
     for fault in 1..=faults {
-        feed(dice.usize(0..ROOTS), fault);
+        waves.feed(dice.usize(0..ROOTS), fault);
         sleep(Duration::from_millis(dice.u64(0..300)));
         match dice.u8(0..4) {
             0 | 1 => {
@@ -61,8 +92,7 @@ fn random_faults_lose_no_change_and_double_no_sync() {
                 project.run(&format!("serve restart {id}")).exits(0);
             }
             _ => {
-                let edited = dice.usize(0..ASSETS);
-                declare(&project, edited, &graph[edited], fault as usize);
+                waves.edit(dice.usize(0..ASSETS), fault);
                 // A new Asset under two others may merge their components, and removing it splits them again.
                 project.declare(
                     "Asset",
@@ -74,20 +104,8 @@ fn random_faults_lose_no_change_and_double_no_sync() {
         }
         // A later change would cover up a lost one, so look often.
         if fault % 4 == 0 {
-            until(&format!("every Asset holds the newest data after fault {fault}"), || {
-                holds_the_newest_data(&project, &graph)
-            });
+            until(&format!("every Asset holds the newest data after fault {fault}"), || waves.have_arrived());
         }
     }
     assert!(!project.has("doubled"), "two syncs of one Asset ran at once");
-}
-
-fn holds_the_newest_data(project: &Project, graph: &[Vec<usize>]) -> bool {
-    graph.iter().enumerate().all(|(asset, upstreams)| {
-        let inputs: Vec<String> = upstreams.iter().map(|upstream| project.read(&format!("a{upstream}.data"))).collect();
-        let expected: std::collections::BTreeSet<&str> = inputs.iter().flat_map(|input| input.lines()).collect();
-        let expected =
-            if asset < ROOTS { project.read(&format!("a{asset}.input")) } else { Vec::from_iter(expected).join("\n") };
-        project.read(&format!("a{asset}.data")) == expected
-    })
 }

@@ -54,7 +54,10 @@ fn edit(project: &Project, file: &str, from: &str, to: &str) {
 /// Runs a command. Gives what dbt was started for, and the Assets that dbt then built.
 fn built_by(project: &Project, command: &str, code: i32) -> (String, String) {
     let last_syncs = || -> BTreeMap<String, Value> {
-        let state = nagi::store::State::read(&project.path(".nagi")).unwrap();
+        let state = {
+            let config = nagi::model::Config { state_dir: project.path(".nagi"), ..Default::default() };
+            futures_util::FutureExt::now_or_never(nagi::store::Backend::read(&config)).unwrap().unwrap()
+        };
         let succeeded = state.records.iter().filter_map(|(name, record)| Some((name, record.last_sync.as_ref()?)));
         let succeeded = succeeded
             .filter(|(_, sync)| &*sync.sync == "shop-dbt-run" && sync.outcome == Some(nagi::model::Outcome::Succeeded));

@@ -67,6 +67,9 @@ impl From<StateError> for Error {
                 "it was left untouched. Restore it from a backup, or move it away to start afresh, which forgets halts and owed syncs"
             }
             StateError::Newer { .. } => "it was left untouched. Use the newer Nagi that wrote it",
+            StateError::Unreachable { .. } | StateError::Unfit { .. } => {
+                "check `backend` in nagi.yaml, and the credentials in the environment"
+            }
             StateError::Io { .. } => "check `stateDir` in nagi.yaml, and the folder's permissions",
         };
         Self::with_hint(error, hint)
@@ -84,6 +87,9 @@ impl From<HistoryError> for Error {
 
 impl From<Gone> for Error {
     fn from(error: Gone) -> Self {
-        Self::new(error)
+        match error {
+            Gone::Outdated => Self::Outdated,
+            error => Self::new(error),
+        }
     }
 }

@@ -100,7 +100,7 @@ pub async fn from_files(site: &Site, selection: Selection, progress: OnProgress)
             let project = site.project()?;
             let assets: Vec<&Asset> =
                 selection.resolve(&project)?.into_iter().map(|place| &**project.asset(place)).collect();
-            let records = probe(&Workshop::new(&project.dir), &project, &assets).await;
+            let records = probe(&Workshop::new(&project), &project, &assets).await;
             Ok(assets.iter().zip(&records).map(|(asset, record)| AssetEvaluation::of(asset, record)).collect())
         }
         recorded => recorded,

@@ -67,7 +67,7 @@ impl<'a> Explainer<'a> {
 
     /// Why it does not simply go ahead. `None` if there is nothing to say.
     pub fn waiting(&mut self, id: AssetId) -> Option<String> {
-        let record = self.machine.record(id);
+        let (name, record) = (&self.machine.component().asset(id).name, self.machine.record(id));
         let left = |until| roughly(between(self.now, until));
         let failure = record.last_sync.as_ref().and_then(|sync| sync.outcome.as_ref()?.failure());
         let last_failure = failure.map_or(String::new(), |failure| format!(": {failure}"));
@@ -86,6 +86,11 @@ impl<'a> Explainer<'a> {
                 Some(Verdict::Ready) if self.machine.state(id) == State::Ready => return None,
                 Some(_) if failure.is_some() => format!("no daemon is running, and its last sync failed{last_failure}"),
                 Some(_) => "no daemon is running".to_owned(),
+            },
+            Wait::EvaluationSlot | Wait::SyncSlot if self.scene.is_remote(name) => match self.scene.replica_of(name) {
+                Some(_) if self.machine.state(id) == State::Ready => return None,
+                Some(replica) => format!("it is next in line at {replica}"),
+                None => "no live replica holds it".to_owned(),
             },
             Wait::EvaluationSlot => "waits for a slot under maxEvaluateConcurrency".to_owned(),
             Wait::SyncSlot => "its sync waits for a slot under maxSyncConcurrency".to_owned(),

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, Request, Result, Scene};
 use crate::{
+    daemon::Nudge,
     model::{self, Name, Selection, text::one_line},
-    reconcile::AssetInput,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +32,7 @@ impl Request for Halt {
         let (daemon, halted) = (scene.daemon()?, scene.names(&self.selection.resolve(&scene.project)?));
         let halt = model::Halt { reason: self.reason.map(|reason| one_line(&reason, 600)), at: Timestamp::now() };
         daemon.set_halts(&halted, Some(&halt)).await?;
-        let still_syncing = daemon.syncing().into_iter().filter(|name| halted.binary_search(name).is_ok()).collect();
+        let still_syncing = halted.iter().filter(|name| daemon.is_syncing(name)).cloned().collect();
         Ok(Halted { halted, still_syncing })
     }
 }
@@ -57,7 +57,7 @@ impl Request for Resume {
             let is_held = |name: &Name| state.records.get(name).is_some_and(|record| record.has_setbacks());
             resumed.retain(|name| state.halts.contains_key(name) || is_held(name));
         });
-        daemon.apply(&resumed, || AssetInput::Resume).await?;
+        daemon.nudge(&resumed, Nudge::Resume).await?;
         daemon.set_halts(&resumed, None).await?;
         Ok(Resumed { resumed })
     }

@@ -46,10 +46,18 @@ impl Request for Inspect {
     async fn run(self, scene: &Scene) -> Result<Report> {
         let asset = scene.project.asset(scene.project.find(&self.asset)?).name.clone();
         let mut history = history(scene).await?;
-        let mut syncs =
-            history.syncs(&asset, self.limit, |entry| !self.changed_only || made_a_difference(entry)).await?;
+        let wanted = |entry: &SyncEntry| !self.changed_only || made_a_difference(entry);
+        let mut syncs = history.syncs(&asset, self.limit, wanted).await?;
+        if let Some(archive) = scene.archive()? {
+            syncs.extend(archive.syncs(&asset, self.limit, wanted).await?);
+            // Of two entries for one sync, the one that knows most stays.
+            syncs.sort_by_key(|it| std::cmp::Reverse((it.summary.id, it.after.is_some(), it.work.is_some())));
+            syncs.dedup_by_key(|entry| entry.summary.id);
+            syncs.truncate(self.limit);
+        }
         // With no owner of the state, nothing will ever end a sync that is still open.
-        for entry in syncs.iter_mut().filter(|entry| entry.summary.outcome.is_none() && scene.host().is_none()) {
+        let is_unowned = scene.host().is_none() && scene.project.config.bucket.is_none();
+        for entry in syncs.iter_mut().filter(|entry| entry.summary.outcome.is_none() && is_unowned) {
             std::sync::Arc::make_mut(&mut entry.summary).outcome = Some(Outcome::Interrupted);
         }
         Ok(Report { syncs, verdicts: history.verdicts(&asset, self.limit).await?, asset })

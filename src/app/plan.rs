@@ -66,7 +66,7 @@ impl Request for Plan {
             false => Selection { select: self.changed, exclude: Vec::new() }.resolve(project)?,
         };
         let mut places = self.selection.resolve(project)?;
-        places.retain(|&place| !self.selection.is_everything() || !scene.is_served() || scene.acts_on(place));
+        places.retain(|&place| !self.selection.is_everything() || !scene.is_in_daemon() || scene.acts_on(place));
         let selected: HashSet<Place> = places.iter().chain(&changed).copied().collect();
         let restore = |number| scene.restore(number, Mode::Forecast, now, |place| selected.contains(&place));
         let machines: Vec<_> = (0..project.components.len()).map(restore).collect();

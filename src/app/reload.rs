@@ -87,8 +87,14 @@ impl Reloader {
                 "stop it, move the folder and start it again",
             ));
         }
-        if project.config.listen != running.config.listen {
-            tracing::warn!("`listen` has changed, and takes effect at the next start");
+        if project.config.bucket != running.config.bucket {
+            return Err(Error::with_hint(
+                "`backend` cannot change while the daemon runs",
+                "stop it and start it again",
+            ));
+        }
+        if (project.config.listen, project.config.lease) != (running.config.listen, running.config.lease) {
+            tracing::warn!("`listen` and `lockTtlSeconds` take effect at the next start");
         }
         let selected = self.selection.resolve(&project)?;
         let (assets, components) = (selected.len(), project.components.len());

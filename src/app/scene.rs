@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Error, Result};
 use crate::{
-    daemon::{Daemon, Purpose, Roster},
+    daemon::{Daemon, Purpose, Roster, stored},
     model::{Halt, Name, Place, Project, Selection, fingerprint},
     reconcile::{Machine, Mode, Stored},
-    store::State,
+    store::{Archive, Member, Role, State},
     supervise::Node,
 };
 
@@ -96,11 +96,49 @@ impl Scene {
 
     /// Whether something will act on what is waiting.
     pub(super) fn is_served(&self) -> bool {
+        self.is_in_daemon() || self.state(|state| state.roll.members.values().any(|member| self.is_serving(member)))
+    }
+
+    /// A daemon evicts the dead, so it need not guess.
+    pub(super) fn is_serving(&self, member: &Member) -> bool {
+        member.role == Role::Serve && (self.is_in_daemon() || member.seems_alive())
+    }
+
+    pub(super) fn is_in_daemon(&self) -> bool {
         self.host().is_some_and(|daemon| daemon.purpose != Purpose::Command)
     }
 
+    pub(super) fn state<T>(&self, at: impl FnOnce(&State) -> T) -> T {
+        match &self.source {
+            Source::Live(daemon, _) => daemon.store.look(at),
+            Source::Stored(state) => at(state),
+        }
+    }
+
+    /// The name of the daemon that holds the Asset in a bucket.
+    pub(super) fn replica_of(&self, asset: &Name) -> Option<String> {
+        self.state(|state| Some(state.roll.holder(asset).filter(|(_, member)| self.is_serving(member))?.1.name.clone()))
+    }
+
+    /// Whether its state is read from a bucket, and not from a Controller in this process.
+    pub(super) fn is_remote(&self, asset: &Name) -> bool {
+        self.project.config.bucket.is_some() && !matches!(&self.source, Source::Live(_, roster) if roster.holds(asset))
+    }
+
+    /// Where syncs that ran on other machines are recorded.
+    pub(super) fn archive(&self) -> Result<Option<Archive>> {
+        let config = &self.project.config;
+        Ok(match self.host().and_then(|daemon| daemon.backend.replica()) {
+            Some(replica) => Some(replica.archive.clone()),
+            None => config.bucket.as_ref().map(|bucket| Archive::connect(bucket, &config.state_dir)).transpose()?,
+        })
+    }
+
     pub(super) fn acts_on(&self, place: Place) -> bool {
-        matches!(&self.source, Source::Live(_, roster) if roster.posts[place.component].is_selected(place.id))
+        matches!(&self.source, Source::Live(_, roster) if roster.posts[place.component].is_selected(place.id)) || {
+            let asset = &self.project.asset(place).name;
+            self.is_remote(asset) && self.replica_of(asset).is_some()
+        }
     }
 
     /// Whether the component has given up, and waits to be brought back.
@@ -142,22 +180,15 @@ impl Scene {
         let selected = |id| selected(Place { component: number, id });
         match &self.source {
             Source::Live(daemon, _) => daemon.restore(component, policy, mode, now, selected),
-            Source::Stored(State { records, halts }) => {
-                let stored = |id| {
-                    let name = &component.asset(id).name;
-                    let (record, halted) = (records.get(name).cloned(), halts.contains_key(name));
-                    Stored { record, selected: selected(id), halted, sync_is_alive: false }
-                };
+            Source::Stored(state) => {
+                let stored = |id| Stored { selected: selected(id), ..stored(state, component.asset(id), None) };
                 Machine::restore(component.clone(), policy, mode, now, component.ids().map(stored).collect())
             }
         }
     }
 
     pub(super) fn halt(&self, asset: &Name) -> Option<Halt> {
-        match &self.source {
-            Source::Live(daemon, _) => daemon.store.look(|state| state.halts.get(asset).cloned()),
-            Source::Stored(state) => state.halts.get(asset).cloned(),
-        }
+        self.state(|state| state.halts.get(asset).cloned())
     }
 
     pub(super) fn names(&self, places: &[Place]) -> Vec<Name> {

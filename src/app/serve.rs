@@ -28,12 +28,15 @@ use crate::{
 /// A daemon that was killed a moment ago may not have let go yet.
 const TIME_TO_LET_GO: Duration = Duration::from_millis(500);
 
+const BESIDE_A_DAEMON: &str = "use `nagi status`, `nagi trigger` or `nagi sync` beside it, or stop it first";
+
 /// A daemon that owns its state and has not started yet.
 pub struct Server {
     pub daemon: Arc<Daemon>,
     selection: Selection,
     selected: Vec<Place>,
-    _ownership: Ownership,
+    /// Replicas may share a state folder, and the one that has the control socket then owns it.
+    _ownership: Option<Ownership>,
 }
 
 #[derive(Serialize)]
@@ -55,8 +58,11 @@ impl Server {
         let selected = selection.resolve(&project)?;
         let (state_dir, began, mut has_said) = (&project.config.state_dir, Instant::now(), false);
         let ownership = loop {
+            if project.config.bucket.is_some() {
+                break None;
+            }
             match Ownership::claim(state_dir, Role::Serve)? {
-                Claim::Won(ownership) => break ownership,
+                Claim::Won(ownership) => break Some(ownership),
                 Claim::Taken(Some(Owner { pid, role: Role::Command })) if !std::mem::replace(&mut has_said, true) => {
                     tracing::info!("waiting for the nagi command in process {pid} to finish");
                 }
@@ -65,15 +71,12 @@ impl Server {
                 Claim::Taken(owner) => {
                     let who = owner.map_or(String::new(), |owner| format!(" (pid {})", owner.pid));
                     let message = format!("another `nagi serve`{who} is already running on {}", state_dir.display());
-                    return Err(Error::with_hint(
-                        message,
-                        "use `nagi status`, `nagi trigger` or `nagi sync` beside it, or stop it first",
-                    ));
+                    return Err(Error::with_hint(message, BESIDE_A_DAEMON));
                 }
             }
             tokio::time::sleep(LOOK_AGAIN).await;
         };
-        Ok(Self { daemon: Daemon::new(project, &selected, purpose)?, selection, selected, _ownership: ownership })
+        Ok(Self { daemon: Daemon::new(project, &selected, purpose).await?, selection, selected, _ownership: ownership })
     }
 
     /// Until a signal. `front_ends` start before the Controllers and stop after them.
@@ -128,6 +131,11 @@ impl Server {
             Shutdown::Failed(reason) => return Err(Error::new(reason)),
             shutdown => shutdown,
         };
+
+        if let Some(rival) = daemon.rival.get() {
+            let message = format!("another `nagi serve` ({rival}) is already running on this bucket");
+            return Err(Error::with_hint(message, BESIDE_A_DAEMON));
+        }
 
         let scene = Scene::live(daemon, Arc::new(drop));
         let (mut synced, mut failed, mut not_ready) = (0, 0, Vec::new());

@@ -17,7 +17,7 @@ use crate::{
     compile::Compilation,
     daemon::{Daemon, FrontEnds, Purpose, Shutdown},
     model::{Project, Selection},
-    store::{Claim, Owner, Ownership, Role, State},
+    store::{Backend, Claim, Owner, Ownership, Role, State},
 };
 
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(25);
@@ -66,10 +66,16 @@ impl Site {
             let (project, state) = match R::ACCESS {
                 Access::Daemon => return Err(no_daemon()),
                 Access::Project => (self.project()?, State::default()),
-                Access::Look => std::thread::scope(|scope| {
-                    let state = scope.spawn(|| State::read(state_dir));
-                    Ok::<_, Error>((self.project()?, state.join().expect("reading the state does not panic")?))
-                })?,
+                Access::Look => {
+                    let (config, is_sound) = (compilation.config.clone(), compilation.config_is_sound());
+                    let state = is_sound.then(|| tokio::spawn(async move { Backend::read(&config).await }));
+                    let project = self.project()?;
+                    let state = state.ok_or_else(|| Error::new("nagi.yaml changed while it was read"))?;
+                    (project, state.await.map_err(Error::new)??)
+                }
+                Access::Act if compilation.config.bucket.is_some() => {
+                    return stand_in(self.project()?, request, progress).await;
+                }
                 Access::Act => match (self.project()?, Ownership::claim(state_dir, Role::Command)?) {
                     (project, Claim::Won(_ownership)) => return stand_in(project, request, progress).await,
                     (_, Claim::Taken(Some(Owner { pid, role: Role::Command }))) if R::NEEDS_OWN_STAND_IN => {
@@ -114,13 +120,15 @@ impl Site {
 
 /// Runs Controllers that do only what they are asked, and answers other commands meanwhile.
 async fn stand_in<R: Request>(project: Arc<Project>, request: R, progress: OnProgress) -> Result<R::Report> {
-    let daemon = Daemon::new(project, &[], Purpose::Command)?;
+    let daemon = Daemon::new(project, &[], Purpose::Command).await?;
     let mut report = None;
     let task = async {
         report = Some(request.run(&Scene::live(&daemon, progress)).await);
         daemon.idle().await;
     };
-    let front_ends = FrontEnds { early: vec![control::server(&daemon, None)], late: Vec::new() };
+    // With a bucket, other commands reach it through that.
+    let control = daemon.backend.replica().is_none().then(|| control::server(&daemon, None));
+    let front_ends = FrontEnds { early: Vec::from_iter(control), late: Vec::new() };
     let shutdown = daemon.run(front_ends, task).await;
     daemon.dismantle();
     match (shutdown, report) {

@@ -10,6 +10,7 @@ use crate::{
     daemon::Purpose,
     model::{Asset, Check, Name, Place, Record, Selection, State, SyncSummary},
     reconcile::Machine,
+    store::{Member, MemberId},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -20,8 +21,21 @@ pub struct Report {
     pub assets: Vec<AssetStatus>,
     /// The process id of the running daemon.
     pub daemon: Option<u32>,
+    /// The daemons on the bucket.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<Replica>,
     /// What is wrong with Nagi itself.
     pub problems: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Replica {
+    /// Its host and process id.
+    pub name: String,
+    /// How many it holds.
+    pub assets: usize,
+    /// When it last renewed its lease, by its own clock.
+    pub seen: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +54,9 @@ pub struct AssetStatus {
     pub data: Option<DataAge>,
     pub version: Option<String>,
     pub next_evaluation: Option<Timestamp>,
+    /// The one that holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -131,8 +148,23 @@ impl Request for Status {
 
     async fn run(self, scene: &Scene) -> Result<Report> {
         let assets = of(scene, &self.0.resolve(&scene.project)?);
-        Ok(Report { assets, daemon: scene.is_served().then(std::process::id), problems: problems(scene) })
+        Ok(Report {
+            assets,
+            daemon: scene.is_in_daemon().then(std::process::id),
+            replicas: replicas(scene),
+            problems: problems(scene),
+        })
     }
+}
+
+fn replicas(scene: &Scene) -> Vec<Replica> {
+    let roll = scene.state(|state| state.roll.clone());
+    let replica = |(id, member): (&MemberId, &Member)| Replica {
+        name: member.name.clone(),
+        assets: roll.holders.values().filter(|&holder| holder == id).count(),
+        seen: member.seen,
+    };
+    roll.members.iter().filter(|(_, member)| scene.is_serving(member)).map(replica).collect()
 }
 
 pub(super) fn problems(scene: &Scene) -> Vec<String> {
@@ -175,8 +207,9 @@ pub(super) fn of_one(
         last_sync: record.latest_sync().cloned(),
         data: DataAge::of(asset, record),
         version: record.version.as_ref().map(|version| version.value.clone()),
+        replica: scene.replica_of(&asset.name),
         next_evaluation: machine
             .next_evaluation(id)
-            .filter(|_| scene.host().is_some_and(|it| it.purpose == Purpose::Serve)),
+            .filter(|_| scene.host().is_some_and(|it| it.purpose == Purpose::Serve) && !scene.is_remote(&asset.name)),
     }
 }

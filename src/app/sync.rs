@@ -78,7 +78,7 @@ impl Request for Propose {
         };
         let undecided: Vec<usize> = (0..places.len()).filter(has_a_choice).collect();
         let assets: Vec<&Asset> = undecided.iter().map(|&at| &**scene.project.asset(places[at])).collect();
-        let own_workshop = Workshop::new(&scene.project.dir);
+        let own_workshop = Workshop::new(&scene.project);
         let workshop = scene.host().map_or(&own_workshop, |daemon| &daemon.workshop);
         for (at, record) in undecided.into_iter().zip(probe(workshop, &scene.project, &assets).await) {
             known[at].1 = Arc::new(record);
@@ -98,6 +98,10 @@ impl Request for Propose {
                 Action::Dbt(node) => {
                     let args = ["dbt", "build", "--select", &node.selector].map(str::to_owned).into();
                     ProposedStage { stage: step.stage, args: Some(args), query: None }
+                }
+                Action::KubernetesJob(job) => {
+                    let args = ["KubernetesJob", &job.image].map(str::to_owned).into_iter().chain(job.args.clone());
+                    ProposedStage { stage: step.stage, args: Some(args.collect()), query: None }
                 }
                 Action::Sql { query, .. } => {
                     ProposedStage { stage: step.stage, args: None, query: Some(query.clone()) }

@@ -19,7 +19,7 @@ const TIME_TO_COME_BACK: Duration = Duration::from_millis(50);
 pub struct Tree;
 
 fn root(scene: &Scene) -> Result<&Arc<Node>> {
-    scene.host().filter(|_| scene.is_served()).and_then(|daemon| daemon.root()).ok_or_else(no_daemon)
+    scene.host().filter(|_| scene.is_in_daemon()).and_then(|daemon| daemon.root()).ok_or_else(no_daemon)
 }
 
 impl Request for Tree {

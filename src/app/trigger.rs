@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, Request, Result, Scene, evaluate::AssetEvaluation};
 use crate::{
+    daemon::Nudge,
     model::{Name, Selection},
-    reconcile::AssetInput,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -30,11 +30,9 @@ impl Request for Trigger {
     async fn run(self, scene: &Scene) -> Result<Triggered> {
         let (daemon, places, changed) = (scene.daemon()?, self.selection.resolve(&scene.project)?, self.changed);
         let triggered = scene.names(&places);
-        daemon.apply(&triggered, || AssetInput::Trigger { changed }).await?;
+        daemon.nudge(&triggered, Nudge::Trigger { changed }).await?;
         // A sync is followed by an evaluation anyway, and may be what is running this command.
-        let syncing = daemon.syncing();
-        let is_unattended =
-            |&place: &_| !scene.acts_on(place) && syncing.binary_search(&scene.project.asset(place).name).is_err();
+        let is_unattended = |&place: &_| !scene.acts_on(place) && !daemon.is_syncing(&scene.project.asset(place).name);
         let unattended = places.into_iter().filter(is_unattended).map(|place| async move {
             let asset = scene.project.asset(place);
             daemon.evaluate(&asset.name).await.map(|record| AssetEvaluation::of(asset, &record))

@@ -58,7 +58,7 @@ impl Request for Why {
                 command: format!("nagi serve restart controller:{}", component.name()),
             });
             let files = files_of(&scene.project, component.asset(root));
-            let reload = (scene.is_served() && is_edited(&scene.project, &files)).then(|| NextStep {
+            let reload = (scene.is_in_daemon() && is_edited(&scene.project, &files)).then(|| NextStep {
                 purpose: "since the files have changed after the daemon read them".to_owned(),
                 command: "nagi serve reload".to_owned(),
             });

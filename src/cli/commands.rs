@@ -64,7 +64,11 @@ impl Runner {
             Command::Status { selection } => self.show(status::Status(selection), present::status).await,
             Command::Why { asset } => self.show(why::Why(asset), present::why).await,
             Command::Logs { asset, follow, id } => {
-                present::log(&self.call(logs::Logs { asset, id }).await?, follow, self.output.format)
+                let log = match follow {
+                    true => logs::to_follow(&self.site, asset, id).await?,
+                    false => self.call(logs::Logs { asset, id }).await?,
+                };
+                present::log(&log, follow, self.output.format)
             }
             Command::Inspect { asset, limit, changed_only } => {
                 self.show(inspect::Inspect { asset, limit, changed_only }, present::inspect).await

@@ -31,6 +31,16 @@ pub trait Keys: Sized {
     fn shapes() -> Vec<Shape>;
 }
 
+impl<T: Keys> Keys for Box<T> {
+    fn take(fields: &mut Fields, problems: &mut Problems) -> Option<Self> {
+        T::take(fields, problems).map(Box::new)
+    }
+
+    fn shapes() -> Vec<Shape> {
+        T::shapes()
+    }
+}
+
 /// A mapping that is being read, which remembers the keys that were asked for.
 pub struct Fields<'n, 'a> {
     span: Span,

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     model::{Asset, Outcome, Stage},
+    process::Tenure,
     reconcile::Obstacle,
     store::{
         AssetLock,
@@ -33,14 +34,14 @@ impl Daemon {
         }
     }
 
-    pub(super) async fn run_batch(&self, prepared: Prepared, order: &mut Order, asks_cloud: bool) {
+    pub(super) async fn run_batch(&self, prepared: Prepared, order: &mut Order, tenure: &Tenure, asks_cloud: bool) {
         let state_dir = self.roster().project.config.state_dir.clone();
         let leader = order.shares.last().map(|share| share.id);
         order.shares.sort_by_key(|share| share.id);
         let shares = &mut order.shares;
         let count = async |shares: &[&mut Share]| {
             let syncs: Vec<_> = shares.iter().map(|share| (&*share.asset, share.summary.id)).collect();
-            self.workshop.count_rows(&syncs, &self.abort).await
+            self.workshop.count_rows(&syncs, &tenure.cut).await
         };
         let mut aboard: Vec<&mut Share> = shares.iter_mut().collect();
         let get_ready = async {
@@ -53,7 +54,7 @@ impl Daemon {
             }
             count(&aboard).await
         };
-        let Some(rows_before) = self.when_saved(order.barrier, get_ready).await else { return };
+        let Some(rows_before) = self.when_saved(order.barrier, tenure, get_ready).await else { return };
         aboard.iter_mut().zip(rows_before).for_each(|(share, rows)| share.work.rows_before = rows);
         // What is below a halted Asset stays behind with it.
         let mut behind = HashSet::new();
@@ -69,13 +70,8 @@ impl Daemon {
         aboard.iter_mut().for_each(|share| share.report.outcome = Some(Outcome::Interrupted));
         let members: Vec<_> = aboard.iter().map(|share| (share.asset.clone(), share.summary.id)).collect();
         let locks = || members.iter().map(|(asset, _)| AssetLock::reopen(&state_dir, &asset.name));
-        let build = Build {
-            members: &members,
-            id: prepared.id,
-            state_dir: &state_dir,
-            draining: &self.draining,
-            abort: &self.abort,
-        };
+        let build =
+            Build { members: &members, id: prepared.id, state_dir: &state_dir, draining: &self.draining, tenure };
         let results = build.run(locks).await;
         for (share, Built { outcome, took, log_bytes }) in aboard.iter_mut().zip(results) {
             let stage = |outcome| StageDone {

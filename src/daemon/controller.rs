@@ -7,9 +7,10 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Daemon, HandOutcome,
+    Daemon, HandOutcome, Purpose,
     clock::Clock,
     evaluation_task::Request,
+    running::End,
     seat::{Message, Seat},
     sync_task::{Order, Share, SyncTask, Wish},
 };
@@ -36,6 +37,8 @@ struct Controller {
     preparing: HashMap<AssetId, SyncTask>,
     /// Assets that have joined the sync that is about to begin.
     boarding: Vec<Share>,
+    /// Syncs whose Jobs nothing in this process follows.
+    detached: Vec<AssetId>,
     awaiting_evaluation: HashMap<Ticket, oneshot::Sender<Arc<Record>>>,
     awaiting_sync: HashMap<Ticket, oneshot::Sender<HandOutcome>>,
 }
@@ -67,9 +70,18 @@ impl Drop for Controller {
 impl Controller {
     fn start(daemon: Arc<Daemon>, seat: Arc<Seat>) -> Self {
         let clock = Clock::new();
+        let assets = seat.component.ids().map(|id| seat.component.asset(id));
+        let with_jobs = daemon.store.look(|state| {
+            let running = assets.filter_map(|asset| Some((asset, state.records.get(&asset.name)?.running.as_ref()?)));
+            running
+                .filter(|(asset, run)| asset.entry_with_jobs(run).is_some())
+                .map(|(asset, run)| (asset, run.summary.id))
+                .collect::<Vec<_>>()
+        });
+        with_jobs.into_iter().for_each(|(asset, execution)| daemon.running.inherit(&asset.name, execution));
         let mut machine =
             daemon.restore(&seat.component, seat.policy, daemon.mode(), clock.now(), |id| seat.selected[id.index()]);
-        for (&ticket, assets) in &*daemon.reservations.lock() {
+        for (&ticket, (assets, _)) in &*daemon.reservations.lock() {
             let reserved = seat.component.ids().filter(|&id| assets.contains(&seat.component.asset(id).name));
             reserved.for_each(|id| machine.apply(id, AssetInput::Reserve(ticket)));
         }
@@ -88,6 +100,7 @@ impl Controller {
             is_draining: false,
             preparing: HashMap::new(),
             boarding: Vec::new(),
+            detached: Vec::new(),
             awaiting_evaluation: HashMap::new(),
             awaiting_sync: HashMap::new(),
         }
@@ -98,7 +111,8 @@ impl Controller {
         let seat = self.seat.clone();
         let mut machine = seat.machine.lock();
         let machine = machine.as_mut().expect("a Controller has a machine");
-        if self.daemon.draining.is_cancelled() && !std::mem::replace(&mut self.is_draining, true) {
+        let must_drain = self.daemon.draining.is_cancelled() || seat.tenure().has_lapsed();
+        if must_drain && !std::mem::replace(&mut self.is_draining, true) {
             self.evaluations.cancel();
             self.step(machine, Input::Drain);
         }
@@ -107,13 +121,14 @@ impl Controller {
         }
         seat.take_mail().into_iter().for_each(|message| self.handle(machine, message));
         self.step(machine, Input::Tick);
-        if machine.is_idle() {
+        let is_syncing = machine.syncs() > self.detached.len();
+        if !is_syncing && !machine.is_evaluating() {
             seat.busy.lock().take();
             self.preparing.shrink_to_fit();
         } else {
             seat.busy.lock().get_or_insert_with(|| self.daemon.hold());
         }
-        (machine.next_deadline().map(|moment| self.clock.instant(moment)), machine.is_syncing())
+        (machine.next_deadline().map(|moment| self.clock.instant(moment)), is_syncing)
     }
 
     fn handle(&mut self, machine: &mut Machine, message: Message) {
@@ -143,10 +158,12 @@ impl Controller {
                 return;
             }
             Message::Evaluate { id, ticket, reply } => {
+                self.resume(machine, |other| other == id);
                 self.awaiting_evaluation.insert(ticket, reply);
                 (id, AssetInput::Evaluate(ticket))
             }
             Message::Sync { id, order, ended, judged } => {
+                self.resume(machine, |_| true);
                 self.awaiting_sync.insert(order.ticket, ended);
                 self.awaiting_evaluation.insert(order.ticket, judged);
                 (id, AssetInput::SyncByHand(order))
@@ -163,12 +180,28 @@ impl Controller {
     fn take_outcome(&mut self, machine: &mut Machine, id: AssetId) {
         let name = self.seat.component.asset(id).name.clone();
         let Some(execution) = machine.record(id).running.as_ref().map(|run| run.summary.id) else { return };
-        let Some(outcome) = self.daemon.running.ending(&name, execution) else { return };
+        let outcome = match self.daemon.running.end(&name, execution) {
+            None => return,
+            Some(End::Outcome(outcome)) => outcome,
+            Some(End::Detached) => {
+                self.detached.extend((!self.detached.contains(&id)).then_some(id));
+                // A command waits for a Job only if its own work must.
+                let is_needed = self.daemon.purpose != Purpose::Command || !self.awaiting_evaluation.is_empty();
+                return self.resume(machine, |_| is_needed);
+            }
+        };
         if outcome.is_none() {
             self.read_halt(machine, id);
         }
         self.step(machine, Input::Asset(id, AssetInput::SyncEnded(outcome)));
         self.daemon.running.forget(&name, execution);
+    }
+
+    fn resume(&mut self, machine: &Machine, is_needed: impl Fn(AssetId) -> bool) {
+        for id in self.detached.extract_if(.., |id| !self.is_draining && is_needed(*id)) {
+            let run = machine.record(id).running.as_ref().expect("a detached sync stays in its record");
+            self.daemon.resume_sync(&self.seat, id, run);
+        }
     }
 
     fn step(&mut self, machine: &mut Machine, input: Input) {

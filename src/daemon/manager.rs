@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Daemon, Gone, Post, Purpose};
+use super::{Daemon, Gone, Post, Purpose, roster::Holding};
 use crate::{
     model::{Event, Name, Place, Project, back_off, roughly},
     supervise::{Context, Exit, Fault},
@@ -29,6 +29,7 @@ const STEADY: Duration = Duration::from_secs(10);
 enum Order {
     /// Answered with how many components were started.
     Reload(Arc<Project>, Vec<Place>, oneshot::Sender<usize>),
+    Reseat(Holding, oneshot::Sender<usize>),
     Revive(Name),
     Ping(oneshot::Sender<()>),
 }
@@ -60,14 +61,21 @@ impl Daemon {
         self.unless_draining(replaced).await?.map_err(|_| Gone::Restarted)
     }
 
-    /// Changes with each reload that succeeds.
+    /// Starts and stops Controllers to match what it now holds.
+    pub(super) async fn reseat(&self, holding: Holding) -> Result<usize, Gone> {
+        let (reply, replaced) = oneshot::channel();
+        _ = self.manager.send.send(Order::Reseat(holding, reply));
+        self.unless_draining(replaced).await?.map_err(|_| Gone::Restarted)
+    }
+
+    /// Changes with each reload that succeeds, and with what this replica holds.
     pub fn reloads(&self) -> watch::Receiver<()> {
         self.manager.reloads()
     }
 
     /// Brings a component that gave up back now.
     pub fn revive(&self, post: &Post) {
-        if !post.subtree.node().is_running() {
+        if post.is_held() && !post.subtree.node().is_running() {
             _ = self.manager.send.send(Order::Revive(post.name().clone()));
         }
     }
@@ -115,6 +123,14 @@ pub async fn run(daemon: Arc<Daemon>, mut context: Context) -> Result<(), Fault>
             Some(happening) = manager.happenings.next() => manager.note(happening)?,
             Some(order) = orders.recv() => match order {
                 Order::Reload(project, selected, reply) => drop(reply.send(manager.reload(project, &selected).await?)),
+                Order::Reseat(holding, reply) => {
+                    // If it crashes on the way, the roster is as before, and so must this be.
+                    let before = std::mem::replace(&mut *daemon.holding.lock(), holding);
+                    let undo = scopeguard::guard(before, |before| *daemon.holding.lock() = before);
+                    let roster = daemon.roster();
+                    _ = reply.send(manager.reload(roster.project.clone(), &roster.selected()).await?);
+                    scopeguard::ScopeGuard::into_inner(undo);
+                }
                 Order::Revive(name) => manager.start(&name),
                 Order::Ping(reply) => drop(reply.send(())),
             },
@@ -127,7 +143,7 @@ impl Manager {
     fn take_charge(&mut self) -> usize {
         let before = self.charges.len();
         for post in &self.daemon.roster().posts {
-            if !self.charges.contains_key(post.name()) {
+            if post.is_held() && !self.charges.contains_key(post.name()) {
                 let charge = Charge { post: post.clone(), stop: None, since: Instant::now(), give_ups: 0 };
                 self.charges.insert(post.name().clone(), charge);
                 self.start(post.name());

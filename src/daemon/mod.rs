@@ -3,6 +3,7 @@
 mod batch_task;
 mod clock;
 mod controller;
+mod errands;
 mod evaluation_task;
 mod gate;
 mod manager;
@@ -11,6 +12,7 @@ mod requests;
 mod roster;
 mod running;
 mod seat;
+mod sharing;
 mod sync_task;
 mod tree;
 
@@ -22,17 +24,19 @@ use std::{
     },
 };
 
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
-pub use requests::{Gone, HandOutcome, Reservation};
-pub use roster::{Post, Roster};
+pub use requests::{Gone, HandOutcome, Nudge, Reservation};
+pub use roster::{Post, Roster, stored};
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 pub use tree::{FrontEnds, Shutdown};
 
 use crate::{
     model::{Asset, Event, Name, Place, Project},
-    reconcile::{Mode, Ticket},
-    store::{StateError, Store, history::History},
+    process::Tenure,
+    reconcile::{Mode, Ticket, keep_debts_of_dropped_edges},
+    store::{Backend, Role, StateError, Store, history::History},
     supervise::{Node, Outline, Pool, Tolerance},
     work::Workshop,
 };
@@ -53,16 +57,22 @@ type Observer = Box<dyn Fn(&Asset, &Event) + Send + Sync>;
 pub struct Daemon {
     pub purpose: Purpose,
     pub store: Arc<Store>,
+    pub backend: Backend,
     pub history: History,
     pub workshop: Workshop,
     /// Cancelled when nothing new may start.
     pub draining: CancellationToken,
     /// Cancelled when running syncs must end.
     pub abort: CancellationToken,
+    /// A live daemon that holds what `--once` was to converge.
+    pub rival: OnceLock<String>,
     roster: RwLock<Arc<Roster>>,
+    holding: Mutex<roster::Holding>,
+    /// Keeps `--once` going until it holds its Assets.
+    unseated: Mutex<Option<Busy>>,
     running: running::RunningSyncs,
     /// Kept here too, so that a Controller that starts in the middle of a `nagi sync` knows of them.
-    reservations: Mutex<HashMap<Ticket, HashSet<Name>>>,
+    reservations: Mutex<HashMap<Ticket, (HashSet<Name>, Timestamp)>>,
     gates: gate::Gates,
     tolerance: Tolerance,
     syncs: Pool,
@@ -89,21 +99,33 @@ impl Drop for Busy {
 }
 
 impl Daemon {
-    /// The caller owns the project's state folder.
-    pub fn new(project: Arc<Project>, selected: &[Place], purpose: Purpose) -> Result<Arc<Self>, StateError> {
+    /// Without a bucket, the caller owns the project's state folder.
+    pub async fn new(project: Arc<Project>, selected: &[Place], purpose: Purpose) -> Result<Arc<Self>, StateError> {
         let config = &project.config;
         let tolerance = Tolerance::new(config.restart_intensity, config.restart_period);
-        let mut store = Store::open(&config.state_dir)?;
-        store.amend(|state| {
-            crate::reconcile::keep_debts_of_dropped_edges(&project, &mut state.records, jiff::Timestamp::now())
-        });
+        let (store, abort) = (Arc::<Store>::default(), CancellationToken::new());
+        let role = if purpose == Purpose::Serve { Role::Serve } else { Role::Command };
+        let backend = Backend::open(config, role, &store, &abort).await?;
+        let is_shared = backend.replica().is_some();
+        let holding = match is_shared {
+            true => roster::Holding { tenure: None, assets: Some(HashSet::new()) },
+            false => {
+                store
+                    .amend(|state| keep_debts_of_dropped_edges(project.assets(), &mut state.records, Timestamp::now()));
+                roster::Holding { tenure: Some(Tenure::unlimited(&abort)), assets: None }
+            }
+        };
         let daemon = Arc::new(Self {
             purpose,
-            store: Arc::new(store),
-            history: History::new(&config.state_dir, config.retention),
-            workshop: Workshop::new(&project.dir),
+            store,
+            backend,
+            history: History::new(&config.state_dir, config.retention, is_shared),
+            workshop: Workshop::new(&project),
+            rival: OnceLock::new(),
+            holding: Mutex::new(holding),
+            unseated: Mutex::default(),
             draining: CancellationToken::new(),
-            abort: CancellationToken::new(),
+            abort,
             roster: RwLock::new(Arc::new(Roster { project: project.clone(), posts: Vec::new() })),
             running: running::RunningSyncs::default(),
             reservations: Mutex::default(),
@@ -119,12 +141,18 @@ impl Daemon {
             busy: watch::Sender::new(0),
             serial: AtomicU64::new(0),
         });
+        *daemon.unseated.lock() = (is_shared && purpose == Purpose::Once).then(|| daemon.hold());
         daemon.install(daemon.plan_roster(project, selected));
         Ok(daemon)
     }
 
     pub fn roster(&self) -> Arc<Roster> {
         self.roster.read().clone()
+    }
+
+    /// False for an Asset that another replica holds, or none.
+    pub fn answers_for(&self, asset: &Name) -> bool {
+        self.backend.replica().is_none_or(|replica| self.store.look(|state| state.roll.holds(replica.id, asset)))
     }
 
     pub fn root(&self) -> Option<&Arc<Node>> {
@@ -160,7 +188,12 @@ impl Daemon {
         let (mut tree, roster) = (self.root()?.outline(), self.roster());
         tree.visit(&mut |outline| {
             if outline.id == "components" {
-                outline.children = roster.posts.iter().map(|post| post.subtree.node().outline()).collect();
+                outline.children = roster
+                    .posts
+                    .iter()
+                    .filter(|post| post.is_held())
+                    .map(|post| post.subtree.node().outline())
+                    .collect();
             }
         });
         Some(tree)

@@ -39,6 +39,13 @@ pub struct Prepared {
     _passes: Vec<Pass>,
 }
 
+impl Prepared {
+    /// For a sync whose steps have all ended.
+    pub fn release(self) {
+        self.lock.release();
+    }
+}
+
 impl Preparation {
     pub fn begin(daemon: &Daemon, asset: &Asset, Wish { entry, remaining_path, .. }: Wish) -> Self {
         let (mut gates, mut files) = (Vec::new(), BTreeMap::new());
@@ -61,7 +68,13 @@ impl Preparation {
     }
 
     /// Waits for as long as it takes, and says what for.
-    pub async fn finish(mut self, daemon: &Daemon, asset: &Asset, waits_for: impl Fn(Obstacle)) -> Prepared {
+    pub async fn finish(
+        mut self,
+        daemon: &Daemon,
+        asset: &Asset,
+        execution: impl Fn() -> Uuid,
+        waits_for: impl Fn(Obstacle),
+    ) -> Prepared {
         let mut passes = Vec::new();
         for (gate, obstacle) in self.gates {
             let place = self.first_place.take().unwrap_or_else(|| gate.enter(&asset.name, self.remaining_path));
@@ -72,7 +85,7 @@ impl Preparation {
         for (turn, obstacle) in self.files {
             turns.push(or_else(turn.write_owned(), || waits_for(obstacle)).await);
         }
-        let (id, lock, log) = take_lock(daemon, asset, Uuid::now_v7, waits_for).await;
+        let (id, lock, log) = take_lock(daemon, asset, execution, waits_for).await;
         Prepared {
             id,
             log,

@@ -1,20 +1,24 @@
 //! What a person can ask of the Controllers. Assets go by name, so a request survives a reload.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
-use super::{Daemon, Post, Roster, seat::Message};
+use super::{Daemon, Post, seat::Message};
 use crate::{
     model::{AssetId, Cause, Halt, Name, Record, Stage, SyncSummary},
     reconcile::{AssetInput, HandSync, Ticket},
-    store::Mark,
+    store::{Mark, OpenAsk},
 };
 
 /// A request that a restart or a reload dropped is made again, at most this often.
 const TRIES: usize = 5;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Gone {
     #[error("Nagi is shutting down")]
     Draining,
@@ -24,8 +28,17 @@ pub enum Gone {
     Changed(Name),
     #[error("this is in force, but a restart would forget it: {0}")]
     Unsaved(String),
+    #[error("another replica holds the Asset")]
+    Elsewhere,
+    #[error("the replica that holds the Asset cannot be asked: {0}")]
+    CutOff(String),
+    #[error("the replica that holds the Asset runs another definition of it")]
+    Outdated,
+    #[error("the replica that holds the Asset runs another version of Nagi")]
+    OtherVersion,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum HandOutcome {
     Ran(Arc<SyncSummary>),
     Halted,
@@ -34,21 +47,39 @@ pub enum HandOutcome {
     PassedOver,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Nudge {
+    Resume,
+    Trigger { changed: bool },
+}
+
+/// What the holder of an Asset does for a person.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Errand {
+    Nudge(Nudge),
+    Evaluate,
+    /// If the entry's sync still has this name.
+    Sync(HandSync, Name),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Reply {
+    outcome: Option<HandOutcome>,
+    /// After the evaluation.
+    record: Option<Arc<Record>>,
+}
+
 /// Keeps Controllers from starting syncs that a sync by hand is about to make, until it is dropped.
 pub struct Reservation {
+    here: Reserved,
+    _elsewhere: Option<OpenAsk>,
+    force: bool,
+}
+
+pub(super) struct Reserved {
     daemon: Arc<Daemon>,
     assets: Vec<Name>,
     ticket: Ticket,
-    force: bool,
-    since: jiff::Timestamp,
-}
-
-fn by_post<'r>(roster: &'r Roster, assets: &[Name]) -> impl Iterator<Item = (&'r Post, Vec<AssetId>)> {
-    let mut groups: BTreeMap<usize, Vec<AssetId>> = BTreeMap::new();
-    for place in assets.iter().filter_map(|name| roster.project.place(name)) {
-        groups.entry(place.component).or_default().push(place.id);
-    }
-    groups.into_iter().map(|(component, ids)| (&roster.posts[component], ids))
 }
 
 impl Daemon {
@@ -59,16 +90,72 @@ impl Daemon {
     /// Halts live in the store, so that they work even while a Controller is down.
     pub async fn set_halts(&self, assets: &[Name], halt: Option<&Halt>) -> Result<(), Gone> {
         let mark = self.store.set_halts(assets.iter().cloned(), halt);
-        by_post(&self.roster(), assets).for_each(|(post, ids)| post.seat.send(Message::HaltsChanged(ids)));
+        self.roster().by_post(assets).for_each(|(post, ids)| post.seat.send(Message::HaltsChanged(ids)));
         self.store.try_saved(mark).await.map_err(Gone::Unsaved)
     }
 
-    /// Gives each Asset an input, and returns when the result is on disk.
-    pub async fn apply(&self, assets: &[Name], input: impl Fn() -> AssetInput) -> Result<(), Gone> {
+    /// Returns when the result is saved.
+    pub async fn nudge(&self, assets: &[Name], nudge: Nudge) -> Result<(), Gone> {
+        let roster = self.roster();
+        let is_here = |name: &Name| roster.locate(name).is_none_or(|(post, _)| post.is_held());
+        let (here, mut elsewhere): (Vec<Name>, Vec<Name>) = assets.iter().cloned().partition(is_here);
+        match self.nudge_here(&here, nudge).await {
+            Err(Gone::Elsewhere) => elsewhere.extend(here),
+            done => done?,
+        }
+        try_join_all(elsewhere.iter().map(|asset| self.ask_holder(asset, Errand::Nudge(nudge)))).await.map(drop)
+    }
+
+    /// Evaluates in full, blocked or not, after any sync of its own that is running.
+    pub async fn evaluate(&self, asset: &Name) -> Result<Arc<Record>, Gone> {
+        match self.evaluate_here(asset).await {
+            Err(Gone::Elsewhere) => {
+                Box::pin(self.ask_holder(asset, Errand::Evaluate)).await?.record.ok_or(Gone::OtherVersion)
+            }
+            done => done,
+        }
+    }
+
+    pub fn reserve(self: &Arc<Self>, assets: Vec<Name>, force: bool) -> Reservation {
+        // Other replicas hear of it too, so a number of this process would not do.
+        let ticket = Ticket(Uuid::now_v7().as_u64_pair().1);
+        Reservation {
+            _elsewhere: self.tell_of_reservation(ticket, &assets),
+            here: self.reserve_here(ticket, assets),
+            force,
+        }
+    }
+
+    pub(super) fn reserve_here(self: &Arc<Self>, ticket: Ticket, assets: Vec<Name>) -> Reserved {
+        self.reservations.lock().insert(ticket, (assets.iter().cloned().collect(), Timestamp::now()));
+        self.send_inputs(&assets, || AssetInput::Reserve(ticket));
+        Reserved { daemon: self.clone(), assets, ticket }
+    }
+
+    pub(super) async fn run_here(&self, asset: &Name, errand: &Errand) -> Result<Reply, Gone> {
+        match errand {
+            Errand::Nudge(nudge) => {
+                self.nudge_here(std::slice::from_ref(asset), *nudge).await.map(|()| Reply::default())
+            }
+            Errand::Evaluate => Ok(Reply { outcome: None, record: Some(self.evaluate_here(asset).await?) }),
+            Errand::Sync(order, sync) => Box::pin(self.sync_here(asset, order, sync)).await,
+        }
+    }
+
+    async fn nudge_here(&self, assets: &[Name], nudge: Nudge) -> Result<(), Gone> {
+        let input = || match nudge {
+            Nudge::Resume => AssetInput::Resume,
+            Nudge::Trigger { changed } => AssetInput::Trigger { changed },
+        };
         for _ in 0..TRIES {
-            let answers = futures_util::future::try_join_all(self.send_inputs(assets, &input));
-            if let Ok(marks) = self.unless_draining(answers).await? {
-                return self.store.try_saved(marks.into_iter().max().unwrap_or_default()).await.map_err(Gone::Unsaved);
+            let roster = self.roster();
+            let still_held =
+                || roster.by_post(assets).all(|(post, _)| post.is_leased()).then_some(()).ok_or(Gone::Elsewhere);
+            still_held()?;
+            if let Ok(marks) = self.unless_draining(try_join_all(self.send_inputs(assets, input))).await? {
+                self.store.try_saved(marks.into_iter().max().unwrap_or_default()).await.map_err(Gone::Unsaved)?;
+                // Otherwise the write may have been refused.
+                return still_held();
             }
         }
         Err(Gone::Restarted)
@@ -81,11 +168,10 @@ impl Daemon {
             post.seat.send(Message::Apply(ids.into_iter().map(|id| (id, input())).collect(), reply));
             applied
         };
-        by_post(&self.roster(), assets).map(send).collect()
+        self.roster().by_post(assets).map(send).collect()
     }
 
-    /// Evaluates in full, blocked or not, after any sync of its own that is running.
-    pub async fn evaluate(&self, asset: &Name) -> Result<Arc<Record>, Gone> {
+    async fn evaluate_here(&self, asset: &Name) -> Result<Arc<Record>, Gone> {
         for _ in 0..TRIES {
             let (reply, evaluated) = oneshot::channel();
             self.send_to(asset, |_, id| Some(Message::Evaluate { id, ticket: Ticket(self.serial()), reply }))?;
@@ -97,32 +183,61 @@ impl Daemon {
     }
 
     fn send_to(&self, asset: &Name, message: impl FnOnce(&Post, AssetId) -> Option<Message>) -> Result<(), Gone> {
-        let roster = self.roster();
-        let found = roster.locate(asset).and_then(|(post, id)| Some((post, message(post, id)?)));
-        let (post, message) = found.ok_or_else(|| Gone::Changed(asset.clone()))?;
+        let (roster, changed) = (self.roster(), || Gone::Changed(asset.clone()));
+        let (post, id) = roster.locate(asset).ok_or_else(changed)?;
+        if !post.is_leased() {
+            return Err(Gone::Elsewhere);
+        }
         self.revive(post);
-        post.seat.send(message);
+        post.seat.send(message(post, id).ok_or_else(changed)?);
         Ok(())
     }
 
-    pub fn reserve(self: &Arc<Self>, assets: Vec<Name>, force: bool) -> Reservation {
-        let ticket = Ticket(self.serial());
-        self.reservations.lock().insert(ticket, assets.iter().cloned().collect());
-        self.send_inputs(&assets, || AssetInput::Reserve(ticket));
-        Reservation { daemon: self.clone(), assets, ticket, force, since: jiff::Timestamp::now() }
+    /// A batch that this reservation's own sync led may have taken the Asset along.
+    fn built_by_a_batch(&self, ticket: Ticket, asset: &Name, sync: &Name) -> Option<Arc<SyncSummary>> {
+        let (roster, since) = (self.roster(), self.reservations.lock().get(&ticket)?.1);
+        let latest = self.store.look(|state| state.records.get(asset)?.latest_sync().cloned())?;
+        let is_generated = roster.project.asset(roster.project.place(asset)?).generated.is_some();
+        (is_generated && latest.cause == Cause::ByHand && latest.sync == *sync && latest.started >= since)
+            .then_some(latest)
+    }
+
+    async fn sync_here(&self, asset: &Name, order: &HandSync, sync: &Name) -> Result<Reply, Gone> {
+        if self.built_by_a_batch(order.ticket, asset, sync).is_some() {
+            let record = Some(self.evaluate_here(asset).await?);
+            if let Some(summary) = self.built_by_a_batch(order.ticket, asset, sync) {
+                return Ok(Reply { outcome: Some(HandOutcome::Ran(summary)), record });
+            }
+        }
+        for _ in 0..TRIES {
+            let ((ended, mut has_ended), (judged, is_judged)) = (oneshot::channel(), oneshot::channel());
+            self.send_to(asset, |post, id| {
+                let now_there = &post.seat.component.asset(id).on_drift.get(order.entry)?.sync.as_ref()?.name;
+                (now_there == sync).then(|| Message::Sync { id, order: order.clone(), ended, judged })
+            })?;
+            let outcome = match self.unless_draining(&mut has_ended).await {
+                Ok(outcome) => outcome,
+                // A running sync finishes in spite of a shutdown, and one that has not begun never will.
+                Err(_) if self.syncing().contains(asset) => has_ended.await,
+                Err(_) => Ok(has_ended.try_recv().unwrap_or(HandOutcome::Stopped)),
+            };
+            let outcome = match outcome {
+                Ok(HandOutcome::Stopped) if self.draining.is_cancelled() => return Err(Gone::Draining),
+                Ok(HandOutcome::Stopped) | Err(_) => continue,
+                Ok(outcome) => outcome,
+            };
+            let record = match (&outcome, self.unless_draining(is_judged).await) {
+                (HandOutcome::Ran(_), Ok(Ok(record))) => Some(record),
+                (HandOutcome::Ran(_), Ok(Err(_))) => self.evaluate_here(asset).await.ok(),
+                _ => None,
+            };
+            return Ok(Reply { outcome: Some(outcome), record });
+        }
+        Err(Gone::Restarted)
     }
 }
 
 impl Reservation {
-    /// A batch that this reservation's own sync led may have taken the Asset along.
-    fn built_by_a_batch(&self, asset: &Name, sync: &Name) -> Option<Arc<SyncSummary>> {
-        let (roster, latest) =
-            (self.daemon.roster(), self.daemon.store.look(|state| state.records.get(asset)?.latest_sync().cloned())?);
-        let is_generated = roster.project.asset(roster.project.place(asset)?).generated.is_some();
-        (is_generated && latest.cause == Cause::ByHand && latest.sync == *sync && latest.started >= self.since)
-            .then_some(latest)
-    }
-
     /// Runs the sync of that entry, if it still has that name. Gives the record after the evaluation that follows.
     pub async fn sync(
         &self,
@@ -130,39 +245,18 @@ impl Reservation {
         (entry, sync): (usize, &Name),
         stages: &[Stage],
     ) -> Result<(HandOutcome, Option<Arc<Record>>), Gone> {
-        let daemon = &self.daemon;
-        if self.built_by_a_batch(asset, sync).is_some() {
-            let record = daemon.evaluate(asset).await?;
-            if let Some(summary) = self.built_by_a_batch(asset, sync) {
-                return Ok((HandOutcome::Ran(summary), Some(record)));
-            }
-        }
-        for _ in 0..TRIES {
-            let ((ended, mut has_ended), (judged, is_judged)) = (oneshot::channel(), oneshot::channel());
-            daemon.send_to(asset, |post, id| {
-                let now_there = &post.seat.component.asset(id).on_drift.get(entry)?.sync.as_ref()?.name;
-                let order = HandSync { ticket: self.ticket, entry, stages: stages.to_vec(), force: self.force };
-                (now_there == sync).then_some(Message::Sync { id, order, ended, judged })
-            })?;
-            let outcome = match daemon.unless_draining(&mut has_ended).await {
-                Ok(outcome) => outcome,
-                // A running sync finishes in spite of a shutdown, and one that has not begun never will.
-                Err(_) if daemon.syncing().contains(asset) => has_ended.await,
-                Err(_) => Ok(has_ended.try_recv().unwrap_or(HandOutcome::Stopped)),
-            };
-            let Ok(outcome) = outcome else { continue };
-            let record = match (&outcome, daemon.unless_draining(is_judged).await) {
-                (HandOutcome::Ran(_), Ok(Ok(record))) => Some(record),
-                (HandOutcome::Ran(_), Ok(Err(_))) => daemon.evaluate(asset).await.ok(),
-                _ => None,
-            };
-            return Ok((outcome, record));
-        }
-        Err(Gone::Restarted)
+        let Reserved { daemon, ticket, .. } = &self.here;
+        let order = HandSync { ticket: *ticket, entry, stages: stages.to_vec(), force: self.force };
+        let errand = Errand::Sync(order, sync.clone());
+        let Reply { outcome, record } = match daemon.run_here(asset, &errand).await {
+            Err(Gone::Elsewhere) => daemon.ask_holder(asset, errand).await?,
+            done => done?,
+        };
+        Ok((outcome.ok_or(Gone::OtherVersion)?, record))
     }
 }
 
-impl Drop for Reservation {
+impl Drop for Reserved {
     fn drop(&mut self) {
         self.daemon.reservations.lock().remove(&self.ticket);
         self.daemon.send_inputs(&self.assets, || AssetInput::Withdraw(self.ticket));

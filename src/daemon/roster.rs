@@ -1,13 +1,18 @@
 //! The project that is running, and the subtree of each of its components.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
 use super::{Daemon, Purpose, controller, seat::Seat};
 use crate::{
     model::{Asset, AssetId, Component, Name, Place, Policy, Project},
+    process::Tenure,
     reconcile::{Machine, Mode, Stored},
+    store::{MemberId, State},
     supervise::{Allowance, Child, Restart, Strategy, Supervisor},
 };
 
@@ -15,6 +20,31 @@ pub struct Roster {
     pub project: Arc<Project>,
     /// One for each of the project's components.
     pub posts: Vec<Post>,
+}
+
+/// What this process may run.
+#[derive(Clone)]
+pub(super) struct Holding {
+    pub tenure: Option<Arc<Tenure>>,
+    /// `None` for all.
+    pub assets: Option<HashSet<Name>>,
+}
+
+fn is_same_tenure(a: Option<&Arc<Tenure>>, b: Option<&Arc<Tenure>>) -> bool {
+    a.map(Arc::as_ptr) == b.map(Arc::as_ptr)
+}
+
+impl PartialEq for Holding {
+    fn eq(&self, other: &Self) -> bool {
+        is_same_tenure(self.tenure.as_ref(), other.tenure.as_ref()) && self.assets == other.assets
+    }
+}
+
+impl Holding {
+    fn tenure_of(&self, component: &Component) -> Option<&Arc<Tenure>> {
+        let has_all = |assets: &HashSet<Name>| component.ids().all(|id| assets.contains(&component.asset(id).name));
+        self.tenure.as_ref().filter(|_| self.assets.as_ref().is_none_or(has_all))
+    }
 }
 
 #[derive(Clone)]
@@ -38,6 +68,16 @@ impl Post {
         self.seat.selected[id.index()]
     }
 
+    /// Whether its Controller is this process's to run.
+    pub fn is_held(&self) -> bool {
+        self.seat.tenure.is_some()
+    }
+
+    /// Whether it is held, and the lease has not lapsed since.
+    pub(super) fn is_leased(&self) -> bool {
+        self.seat.tenure.as_ref().is_some_and(|tenure| !tenure.has_lapsed())
+    }
+
     /// Returns once its Controller is between steps.
     pub fn wait_for_step(&self) {
         drop(self.seat.machine.lock());
@@ -49,8 +89,48 @@ impl Post {
 }
 
 impl Roster {
+    pub(super) fn by_post(&self, assets: &[Name]) -> impl Iterator<Item = (&Post, Vec<AssetId>)> + use<'_> {
+        let mut groups: BTreeMap<usize, Vec<AssetId>> = BTreeMap::new();
+        for place in assets.iter().filter_map(|name| self.project.place(name)) {
+            groups.entry(place.component).or_default().push(place.id);
+        }
+        groups.into_iter().map(|(component, ids)| (&self.posts[component], ids))
+    }
+
+    pub(super) fn selected(&self) -> Vec<Place> {
+        self.project
+            .places()
+            .iter()
+            .copied()
+            .filter(|place| self.posts[place.component].is_selected(place.id))
+            .collect()
+    }
+
+    pub fn holds(&self, asset: &str) -> bool {
+        self.locate(asset).is_some_and(|(post, _)| post.is_held())
+    }
+
     pub(super) fn locate(&self, asset: &str) -> Option<(&Post, AssetId)> {
         self.project.place(asset).map(|place| (&self.posts[place.component], place.id))
+    }
+}
+
+/// What a machine starts from. An Asset that another member holds is shown as that member has it.
+pub fn stored(state: &State, asset: &Asset, me: Option<MemberId>) -> Stored {
+    let holder = state.roll.holder(&asset.name).filter(|(id, _)| Some(*id) != me).map(|(_, member)| member);
+    let mut record = state.records.get(&asset.name).cloned();
+    // Its fingerprint may hold paths of its machine.
+    if let Some(record) = record.as_mut().filter(|it| holder.is_some() && it.readings.len() == asset.conditions.len())
+        && record.fingerprint != asset.conditions_fingerprint()
+    {
+        Arc::make_mut(record).fingerprint = asset.conditions_fingerprint();
+    }
+    let halted = state.halts.contains_key(&asset.name);
+    Stored {
+        record,
+        selected: true,
+        halted,
+        sync_is_alive: holder.is_some_and(|holder| me.is_some() || holder.seems_alive()),
     }
 }
 
@@ -62,13 +142,18 @@ impl Daemon {
         let mut selected: Vec<Vec<bool>> =
             project.components.iter().map(|component| vec![false; component.size()]).collect();
         places.iter().for_each(|place| selected[place.component][place.id.index()] = true);
-        let policy = project.config.policy;
+        let (policy, holding) = (project.config.policy, self.holding.lock());
         let posts = project.components.iter().zip(selected).map(|(component, selected)| {
+            let tenure = holding.tenure_of(component);
             let is_unchanged = |Post { seat, .. }: &&Post| {
-                seat.policy == policy && seat.selected == selected && seat.component == *component
+                seat.policy == policy
+                    && seat.selected == selected
+                    && is_same_tenure(seat.tenure.as_ref(), tenure)
+                    && (Arc::ptr_eq(&seat.component, component) || seat.component == *component)
             };
+            let held = || tenure.map(|tenure| (tenure.clone(), self.hold()));
             let kept = running.get(component.name()).copied().filter(is_unchanged).cloned();
-            kept.unwrap_or_else(|| self.new_post(Seat::new(component.clone(), policy, selected, self.hold())))
+            kept.unwrap_or_else(|| self.new_post(Seat::new(component.clone(), policy, selected, held())))
         });
         Roster { posts: posts.collect(), project }
     }
@@ -101,13 +186,15 @@ impl Daemon {
         now: Timestamp,
         selected: impl Fn(AssetId) -> bool,
     ) -> Machine {
+        let me = self.backend.replica().map(|replica| replica.id);
         let stored: Vec<Stored> = self.store.look(|state| {
             let stored = |id| {
-                let name = &component.asset(id).name;
-                let record = state.records.get(name).cloned();
-                let running = record.as_ref().and_then(|record| record.running.as_ref());
-                let sync_is_alive = running.is_some_and(|run| self.running.knows(name, run.summary.id));
-                Stored { record, selected: selected(id), halted: state.halts.contains_key(name), sync_is_alive }
+                let asset = component.asset(id);
+                let mut stored = Stored { selected: selected(id), ..stored(state, asset, me) };
+                let running = stored.record.as_ref().and_then(|record| record.running.as_ref());
+                stored.sync_is_alive &= matches!(mode, Mode::Look | Mode::Forecast);
+                stored.sync_is_alive |= running.is_some_and(|run| self.running.knows(&asset.name, run.summary.id));
+                stored
             };
             component.ids().map(stored).collect()
         });
@@ -121,6 +208,8 @@ impl Daemon {
         if let Some(machine) = machine.lock().as_ref().filter(|_| !stands_in) {
             return at(machine);
         }
-        at(&self.restore(component, *policy, Mode::Look, Timestamp::now(), |id| stands_in || post.is_selected(id)))
+        at(&self.restore(component, *policy, Mode::Look, Timestamp::now(), |id| {
+            stands_in || !post.is_held() || post.is_selected(id)
+        }))
     }
 }

@@ -7,16 +7,27 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{Daemon, seat::Message};
-use crate::model::{Name, Outcome};
+use super::{Daemon, Roster, seat::Message};
+use crate::{
+    model::{Name, Outcome},
+    reconcile::{AssetInput, Input, Mode},
+};
 
 #[derive(Default)]
 pub struct RunningSyncs(Mutex<HashMap<Name, Entry>>);
 
 struct Entry {
     id: Uuid,
-    has_ended: bool,
-    outcome: Option<Outcome>,
+    /// `None` while it runs.
+    end: Option<End>,
+}
+
+#[derive(Clone)]
+pub enum End {
+    /// `None` if it never began.
+    Outcome(Option<Outcome>),
+    /// Nothing in this process follows it, and its Job may still run.
+    Detached,
 }
 
 impl RunningSyncs {
@@ -24,9 +35,15 @@ impl RunningSyncs {
         self.0.lock().get(asset).is_some_and(|entry| entry.id == id)
     }
 
-    /// If it has ended: its outcome, unless it never began.
-    pub fn ending(&self, asset: &Name, id: Uuid) -> Option<Option<Outcome>> {
-        self.0.lock().get(asset).filter(|entry| entry.id == id && entry.has_ended).map(|entry| entry.outcome.clone())
+    pub fn end(&self, asset: &Name, id: Uuid) -> Option<End> {
+        self.0.lock().get(asset).filter(|entry| entry.id == id)?.end.clone()
+    }
+
+    /// For a sync with Jobs that an earlier process began.
+    pub fn inherit(&self, asset: &Name, id: Uuid) {
+        if !self.knows(asset, id) {
+            self.0.lock().insert(asset.clone(), Entry { id, end: Some(End::Detached) });
+        }
     }
 
     pub fn forget(&self, asset: &Name, id: Uuid) {
@@ -41,29 +58,61 @@ impl RunningSyncs {
 pub struct EndReport {
     daemon: Arc<Daemon>,
     asset: Name,
+    id: Uuid,
     pub outcome: Option<Outcome>,
+    /// Whether an interruption leaves a Job behind, from which the sync goes on.
+    pub can_resume: bool,
 }
 
 impl Daemon {
     pub(super) fn register_sync(self: &Arc<Self>, asset: &Name, id: Uuid) -> EndReport {
-        self.running.0.lock().insert(asset.clone(), Entry { id, has_ended: false, outcome: None });
-        EndReport { daemon: self.clone(), asset: asset.clone(), outcome: None }
+        self.running.0.lock().insert(asset.clone(), Entry { id, end: None });
+        EndReport { daemon: self.clone(), asset: asset.clone(), id, outcome: None, can_resume: false }
     }
 
-    /// Sorted.
+    /// Before an Asset is given up: a sync may have ended since its Controller stopped.
+    pub(super) fn record_leftover_outcome(&self, roster: &Roster, asset: &Name) {
+        let execution = self.store.look(|state| Some(state.records.get(asset)?.running.as_ref()?.summary.id));
+        let Some((execution, (post, id))) = execution.zip(roster.locate(asset)) else { return };
+        if let Some(End::Outcome(outcome)) = self.running.end(asset, execution) {
+            let now = jiff::Timestamp::now();
+            let mut machine = self.restore(&post.seat.component, post.seat.policy, Mode::Look, now, |_| true);
+            machine.step(Input::Asset(id, AssetInput::SyncEnded(outcome)), now);
+            self.store.commit([(asset.clone(), machine.record(id).clone(), true)]);
+        }
+        self.running.forget(asset, execution);
+    }
+
+    /// Also on another replica.
+    pub fn is_syncing(&self, asset: &Name) -> bool {
+        let me = self.backend.replica().map(|replica| replica.id);
+        self.running.0.lock().get(asset).is_some_and(|entry| entry.end.is_none())
+            || self.store.look(|state| {
+                state.roll.holder(asset).is_some_and(|(holder, _)| Some(holder) != me)
+                    && state.records.get(asset).is_some_and(|record| record.running.is_some())
+            })
+    }
+
+    /// In this process. Sorted.
     pub fn syncing(&self) -> Vec<Name> {
         let entries = self.running.0.lock();
         let mut names: Vec<Name> =
-            entries.iter().filter(|(_, it)| !it.has_ended).map(|(name, _)| name.clone()).collect();
+            entries.iter().filter(|(_, it)| it.end.is_none()).map(|(name, _)| name.clone()).collect();
         names.sort_unstable();
         names
     }
 }
 
+impl EndReport {
+    pub fn is_detached(&self) -> bool {
+        self.can_resume && self.outcome == Some(Outcome::Interrupted)
+    }
+}
+
 impl Drop for EndReport {
     fn drop(&mut self) {
-        if let Some(entry) = self.daemon.running.0.lock().get_mut(&self.asset) {
-            (entry.has_ended, entry.outcome) = (true, self.outcome.take());
+        if let Some(entry) = self.daemon.running.0.lock().get_mut(&self.asset).filter(|entry| entry.id == self.id) {
+            entry.end = Some(if self.is_detached() { End::Detached } else { End::Outcome(self.outcome.clone()) });
         }
         // A Controller that starts after this finds the outcome by itself.
         if let Some((post, id)) = self.daemon.roster().locate(&self.asset) {

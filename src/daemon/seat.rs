@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{Busy, HandOutcome};
 use crate::{
     model::{AssetId, Component, Evaluation, Policy, Record},
+    process::Tenure,
     reconcile::{AssetInput, HandSync, Machine, Obstacle, Ticket},
     store::Mark,
 };
@@ -60,6 +61,8 @@ pub struct Seat {
     pub policy: Policy,
     /// By [`AssetId`].
     pub selected: Vec<bool>,
+    /// `None` if this process does not hold the component, which then has no Controller.
+    pub tenure: Option<Arc<Tenure>>,
     /// `None` while there is no Controller.
     pub machine: Mutex<Option<Machine>>,
     pub busy: Mutex<Option<Busy>>,
@@ -69,9 +72,20 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub fn new(component: Arc<Component>, policy: Policy, selected: Vec<bool>, busy: Busy) -> Self {
-        let (busy, mailbox) = (Mutex::new(Some(busy)), Mutex::new(Some(Vec::new())));
-        Self { component, policy, selected, machine: Mutex::default(), busy, mailbox, arrived: Notify::new() }
+    pub fn new(
+        component: Arc<Component>,
+        policy: Policy,
+        selected: Vec<bool>,
+        held: Option<(Arc<Tenure>, Busy)>,
+    ) -> Self {
+        let (tenure, busy) = held.unzip();
+        let (busy, mailbox) = (Mutex::new(busy), Mutex::new(tenure.is_some().then(Vec::new)));
+        Self { component, policy, selected, tenure, machine: Mutex::default(), busy, mailbox, arrived: Notify::new() }
+    }
+
+    /// For a Controller and its tasks.
+    pub fn tenure(&self) -> &Arc<Tenure> {
+        self.tenure.as_ref().expect("only a component that is held has a Controller")
     }
 
     /// A retired seat drops the message, and whoever waits for an answer tries the new one.

@@ -14,7 +14,8 @@ use super::{
     seat::{Message, Seat},
 };
 use crate::{
-    model::{Asset, AssetId, Outcome, Stage, SyncSummary},
+    model::{Asset, AssetId, Outcome, Run, Stage, SyncSummary},
+    process::Tenure,
     store::{
         Mark,
         history::{SyncEntry, WorkDone},
@@ -74,7 +75,7 @@ impl Daemon {
                 }
                 preparation
                     .unwrap_or_else(|| Preparation::begin(&daemon, &asset, wish))
-                    .finish(&daemon, &asset, &waits_for)
+                    .finish(&daemon, &asset, Uuid::now_v7, &waits_for)
                     .await
             };
             let prepared = tokio::select! {
@@ -86,13 +87,14 @@ impl Daemon {
             seat.send(Message::Granted { task, id, execution });
             let Ok(mut order) = ordered.await else { return };
             scopeguard::ScopeGuard::into_inner(lost);
+            let tenure = seat.tenure().clone();
             drop(seat);
 
             let ran = async {
                 // Boxed, so that a sync that is only waiting takes little memory.
                 let run = match asset.is_batched(wish.entry) {
-                    true => daemon.run_batch(prepared?, &mut order, asks_cloud).boxed(),
-                    false => daemon.run_sync(wish.entry, prepared?, &mut order).boxed(),
+                    true => daemon.run_batch(prepared?, &mut order, &tenure, asks_cloud).boxed(),
+                    false => daemon.run_sync(wish.entry, prepared?, &mut order, &tenure).boxed(),
                 };
                 AssertUnwindSafe(run).catch_unwind().await
             };
@@ -102,56 +104,117 @@ impl Daemon {
                     .iter_mut()
                     .for_each(|share| share.report.outcome = Some(Outcome::Failed(panic_message(&*panic))));
             }
-            order.shares.into_iter().for_each(|share| daemon.record_end(share));
+            order.shares.into_iter().for_each(|share| daemon.record_end(share, &tenure));
         });
         SyncTask { number: task, wish, order }
     }
 
-    /// Waits for the state to be on disk. `None` if the daemon is shutting down.
-    pub(super) async fn when_saved<T>(&self, barrier: Mark, meanwhile: impl Future<Output = T>) -> Option<T> {
-        let done =
-            self.draining.run_until_cancelled(async { tokio::join!(meanwhile, self.store.saved(barrier)).0 }).await;
-        done.filter(|_| !self.draining.is_cancelled())
+    /// Goes on with a sync from the Job that another process, or an earlier task, left running.
+    pub(super) fn resume_sync(self: &Arc<Self>, seat: &Seat, id: AssetId, run: &Run) {
+        let (daemon, tenure, asset) = (self.clone(), seat.tenure().clone(), seat.component.asset(id).clone());
+        let (summary, mut report) = (run.summary.clone(), self.register_sync(&asset.name, run.summary.id));
+        report.outcome = Some(Outcome::Interrupted);
+        let Some(entry) = asset.entry_with_jobs(run) else { return };
+        report.can_resume = true;
+        let preparation = Preparation::begin(self, &asset, Wish { entry, remaining_path: Duration::MAX, force: false });
+        self.syncs.start_job(format!("sync:{}", asset.name), Allowance::Unlimited, move |_| async move {
+            tracing::info!(asset = %asset.name, "taking over sync `{}`, which runs as a Job", summary.sync);
+            let prepare = preparation.finish(&daemon, &asset, || summary.id, drop);
+            let Some(prepared) = daemon.while_it_may_start(&tenure, prepare).await else { return };
+            let job = daemon.job(&asset, entry, &Stage::ALL, &prepared, &tenure);
+            let resumed = match AssertUnwindSafe(job.resume().boxed()).catch_unwind().await {
+                Ok(resumed) => resumed,
+                Err(panic) => Some((Outcome::Failed(panic_message(&*panic)), Vec::new())),
+            };
+            report.can_resume = resumed.is_some();
+            let (outcome, stages) = resumed.unwrap_or((Outcome::Interrupted, Vec::new()));
+            report.outcome = Some(outcome);
+            let work = WorkDone { stages, log_bytes: prepared.log.length(), ..WorkDone::default() };
+            prepared.release();
+            daemon.record_end(Share { id, asset, summary, report, requester: None, work }, &tenure);
+        });
+    }
+
+    async fn while_it_may_start<T>(&self, tenure: &Tenure, wait: impl Future<Output = T>) -> Option<T> {
+        let done = self.draining.run_until_cancelled(tenure.cut.run_until_cancelled(wait)).await.flatten();
+        done.filter(|_| !self.draining.is_cancelled() && !tenure.is_over())
+    }
+
+    /// Waits for the state to be saved. `None` if the sync may no longer start.
+    pub(super) async fn when_saved<T>(
+        &self,
+        barrier: Mark,
+        tenure: &Tenure,
+        meanwhile: impl Future<Output = T>,
+    ) -> Option<T> {
+        let wait = async {
+            let Some(replica) = self.backend.replica() else {
+                return tokio::join!(meanwhile, self.store.saved(barrier)).0;
+            };
+            let done = meanwhile.await;
+            replica.clear_for_start(tenure).await;
+            done
+        };
+        self.while_it_may_start(tenure, wait).await
     }
 
     pub(super) fn is_halted(&self, asset: &Asset) -> bool {
         self.store.look(|state| state.halts.contains_key(&asset.name))
     }
 
-    async fn run_sync(&self, entry: usize, prepared: Prepared, order: &mut Order) {
-        let Some(Share { asset, report, work, .. }) = order.shares.last_mut() else { return };
-        let job = SyncJob {
+    fn job<'a>(
+        &'a self,
+        asset: &'a Asset,
+        entry: usize,
+        stages: &'a [Stage],
+        prepared: &'a Prepared,
+        tenure: &'a Tenure,
+    ) -> SyncJob<'a> {
+        SyncJob {
             workshop: &self.workshop,
             asset,
             repair: asset.on_drift[entry].sync.as_ref().expect("only an entry with a sync is prepared"),
-            stages: &order.stages,
+            stages,
             id: prepared.id,
             lock: &prepared.lock,
             log: &prepared.log,
             draining: &self.draining,
-            abort: &self.abort,
-        };
-        let count = async || self.workshop.count_rows(&[(asset, prepared.id)], &self.abort).await[0];
-        let Some(rows_before) = self.when_saved(order.barrier, count()).await.filter(|_| !self.is_halted(asset)) else {
+            tenure,
+        }
+    }
+
+    async fn run_sync(&self, entry: usize, prepared: Prepared, order: &mut Order, tenure: &Tenure) {
+        let Some(Share { asset, report, work, .. }) = order.shares.last_mut() else { return };
+        let job = self.job(asset, entry, &order.stages, &prepared, tenure);
+        // A Job is found again by the id in the record.
+        report.can_resume = job.repair.has_jobs();
+        let barrier = if report.can_resume { self.store.mark() } else { order.barrier };
+        let count = async || self.workshop.count_rows(&[(asset, prepared.id)], &tenure.cut).await[0];
+        let Some(rows_before) = self.when_saved(barrier, tenure, count()).await.filter(|_| !self.is_halted(asset))
+        else {
             return;
         };
         report.outcome = Some(Outcome::Interrupted);
         let (outcome, stages) = job.run().await;
         report.outcome = Some(outcome);
         *work = WorkDone { stages, rows_before, rows_after: count().await, log_bytes: prepared.log.length() };
-        prepared.lock.release();
+        prepared.release();
     }
 
     /// The history hears from the task itself, since a reload may have removed the Asset.
-    fn record_end(&self, Share { asset, mut summary, report, requester, work, .. }: Share) {
+    fn record_end(&self, Share { asset, mut summary, report, requester, work, .. }: Share, tenure: &Tenure) {
         let answer = match &report.outcome {
             Some(outcome) => {
                 let ended = Arc::make_mut(&mut summary);
                 (ended.ended, ended.outcome) = (Some(Timestamp::now()), Some(outcome.clone()));
-                self.history.add_sync(SyncEntry { work: Some(work), ..SyncEntry::new(&asset.name, &summary) });
+                if report.is_detached() {
+                    tracing::warn!(asset = %asset.name, "its Job is left for the next daemon to take over");
+                } else {
+                    self.history.add_sync(SyncEntry { work: Some(work), ..SyncEntry::new(&asset.name, &summary) });
+                }
                 HandOutcome::Ran(summary)
             }
-            None if self.draining.is_cancelled() => HandOutcome::Stopped,
+            None if self.draining.is_cancelled() || tenure.is_over() => HandOutcome::Stopped,
             None if self.is_halted(&asset) => HandOutcome::Halted,
             None => HandOutcome::PassedOver,
         };

@@ -2,13 +2,14 @@
 
 use std::{future::pending, io, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::oneshot,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Daemon, Purpose, clock, manager};
+use super::{Daemon, Purpose, clock, errands, manager, sharing};
 use crate::{
     model::{roughly, text},
     supervise::{Allowance, Child, Exit, Strategy, Supervisor},
@@ -61,7 +62,7 @@ impl Daemon {
         let supervisor = |strategy, children| Supervisor::new(strategy, &self.tolerance, children);
         let state = self.worker("state", |daemon, mut context| async move {
             context.ready();
-            daemon.store.clone().keep_saving(context.stop).await;
+            daemon.backend.keep_saving(context.stop).await;
             Ok(())
         });
         let history = self.worker("history", |daemon, mut context| async move {
@@ -76,12 +77,36 @@ impl Daemon {
             supervisor(Strategy::OneForAll, controllers).named("controllers"),
         ];
         let mut children = vec![state, history.allowance(Allowance::Time(TIME_TO_WRITE_HISTORY))];
+        children.extend(self.replica_children());
         children.extend(early);
         children.push(supervisor(Strategy::RestForOne, work).named("work"));
         children.extend((self.purpose == Purpose::Serve).then(|| self.worker("clock", clock::watch)));
         children.extend(late);
         Supervisor { winding_down: Some(self.draining.clone()), ..supervisor(Strategy::OneForOne, children) }
             .named("nagi")
+    }
+
+    /// They stop after the Controllers, so that each component is handed over as soon as it has drained.
+    fn replica_children(self: &Arc<Self>) -> Vec<Child> {
+        let Some(replica) = self.backend.replica() else { return Vec::new() };
+        let [for_archive, for_shares, for_errands] = [(); 3].map(|()| replica.clone());
+        let archive = self.worker("archive", move |daemon, mut context| {
+            let replica = for_archive.clone();
+            async move {
+                context.ready();
+                let (archive, history) = (&replica.archive, &daemon.history);
+                // A person's command is not kept waiting for this.
+                let prune =
+                    (daemon.purpose != Purpose::Command).then(|| archive.keep_pruning(history, context.stop.clone()));
+                tokio::join!(archive.keep_copying(history, context.stop.clone()), OptionFuture::from(prune));
+                Ok(())
+            }
+        });
+        vec![
+            archive.allowance(Allowance::Time(TIME_TO_WRITE_HISTORY)),
+            self.worker("shares", move |daemon, context| sharing::run(daemon, for_shares.clone(), context)),
+            self.worker("errands", move |daemon, context| errands::run(daemon, for_errands.clone(), context)),
+        ]
     }
 
     /// A child that is given this daemon each time it starts.
@@ -135,7 +160,7 @@ impl Daemon {
             exit = task => exit,
             exit = root.run_as_root(stop.clone(), ready) => exit,
         };
-        match (exit, self.store.save_all()) {
+        match (exit, self.backend.close(&self.store).await) {
             (Exit::Abnormal(reason), _) | (_, Err(reason)) => Shutdown::Failed(reason),
             (Exit::Normal, Ok(())) => shutdown,
         }
@@ -152,7 +177,7 @@ impl Daemon {
         }
         tokio::select! {
             () = signals.next() => "a second signal came",
-            Some(()) = futures_util::future::OptionFuture::from(grace.map(tokio::time::sleep)) => "the grace period is over",
+            Some(()) = OptionFuture::from(grace.map(tokio::time::sleep)) => "the grace period is over",
         }
     }
 }

@@ -87,7 +87,9 @@ pub async fn health() -> &'static str {
 
 /// An Asset in trouble is no reason to take the daemon out of service.
 pub async fn readiness(State(shared): State<Shared>) -> (StatusCode, &'static str) {
-    let is_ready = !shared.daemon.draining.is_cancelled() && shared.daemon.store.failure().is_none();
+    let is_ready = !shared.daemon.draining.is_cancelled()
+        && shared.daemon.store.failure().is_none()
+        && shared.daemon.backend.replica().is_none_or(|replica| replica.tenure().is_some());
     if is_ready { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
 }
 
@@ -167,17 +169,19 @@ pub async fn act(
 
 /// A client that does not keep up is told how much it missed. Nothing is held for it.
 pub async fn events(State(shared): State<Shared>) -> Sse<impl Stream<Item = Result<Event, Infallible>>> {
-    let sources = (shared.daemon.subscribe(), shared.daemon.reloads());
-    let events = stream::unfold(sources, |(mut events, mut reloads)| async move {
+    let sources =
+        (shared.daemon.subscribe(), shared.daemon.reloads(), shared.daemon.backend.replica().map(|it| it.news()));
+    let events = stream::unfold(sources, |(mut events, mut reloads, mut news)| async move {
         let (kind, data) = tokio::select! {
             _ = reloads.changed() => ("reload", json!({})),
+            Some(()) = async { news.as_mut()?.changed().await.ok() } => ("elsewhere", json!({})),
             event = events.recv() => match event {
                 Ok((asset, event)) => ("transition", json!({"asset": asset, "kind": event.kind(), "text": event.to_string(), "trouble": event.is_trouble()})),
                 Err(RecvError::Lagged(missed)) => ("lagged", json!({"missed": missed})),
                 Err(RecvError::Closed) => return None,
             },
         };
-        Some((Ok(Event::default().event(kind).data(data.to_string())), (events, reloads)))
+        Some((Ok(Event::default().event(kind).data(data.to_string())), (events, reloads, news)))
     });
     Sse::new(events).keep_alive(KeepAlive::default())
 }

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Connection, Cron, DbtNode, DbtTest, Env, Generated, Name, Period, Zone, sql::ReadOnlyQuery};
+use super::{Connection, Cron, DbtNode, DbtTest, Env, Generated, Name, Period, Run, Zone, sql::ReadOnlyQuery};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Hash, Serialize)]
@@ -59,6 +59,15 @@ impl Asset {
     pub fn owed_entry(&self) -> Option<usize> {
         let generated = self.generated.iter().map(|generated| generated.entry);
         generated.chain(0..self.on_drift.len()).find(|&entry| self.on_drift[entry].sync.is_some())
+    }
+
+    /// The entry of a running sync, if that has Jobs.
+    pub fn entry_with_jobs(&self, run: &Run) -> Option<usize> {
+        let fits = |&entry: &usize| {
+            let sync = self.on_drift.get(entry).and_then(|entry| entry.sync.as_ref());
+            sync.is_some_and(|sync| sync.name == run.summary.sync && sync.has_jobs())
+        };
+        run.entry.into_iter().chain(0..self.on_drift.len()).find(fits)
     }
 
     /// The node that this entry's sync has dbt build.
@@ -212,6 +221,13 @@ pub struct Repair {
     pub pool: Option<Name>,
 }
 
+impl Repair {
+    /// Whether another process can take it over while it runs.
+    pub fn has_jobs(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::KubernetesJob(_)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Hash, Serialize)]
 pub struct Step {
     pub stage: Stage,
@@ -231,12 +247,25 @@ pub enum Action {
     },
     #[serde(rename = "DBT")]
     Dbt(Box<DbtNode>),
+    KubernetesJob(Box<KubernetesJob>),
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KubernetesJob {
+    pub image: String,
+    pub args: Vec<String>,
+    pub env: Env,
+    pub namespace: Option<String>,
+    /// It has a first container, with a name.
+    pub pod_spec: serde_json::Value,
 }
 
 impl Action {
     pub fn connection(&self) -> Option<&Arc<Connection>> {
         match self {
-            Self::Command(_) => None,
+            Self::Command(_) | Self::KubernetesJob(_) => None,
             Self::Sql { connection, .. } => Some(connection),
             Self::Dbt(node) => node.project.file.as_ref(),
         }

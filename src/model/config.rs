@@ -1,6 +1,6 @@
 //! The settings of `nagi.yaml`, with their defaults.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{Connection, Name, Period, Secret, Zone};
 
@@ -9,6 +9,10 @@ pub struct Config {
     /// Absolute once the project is loaded, as is `state_dir`.
     pub resources_dir: PathBuf,
     pub state_dir: PathBuf,
+    /// Where the state is, if not in `state_dir`.
+    pub bucket: Option<Bucket>,
+    /// How long a replica holds its Assets after each write to the bucket.
+    pub lease: Duration,
     pub policy: Policy,
     pub max_controllers: Option<usize>,
     pub grace_period: Option<Duration>,
@@ -21,6 +25,29 @@ pub struct Config {
     pub retention: Retention,
     pub listen: Option<SocketAddr>,
     pub notify: NotifySettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bucket {
+    pub cloud: Cloud,
+    pub name: String,
+    /// With no `/` at either end.
+    pub prefix: String,
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cloud {
+    S3,
+    Gcs,
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.cloud == Cloud::S3 { "s3" } else { "gs" };
+        f.write_str(format!("{scheme}://{}/{}", self.name, self.prefix).trim_end_matches('/'))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,6 +111,8 @@ impl Default for Config {
         Self {
             resources_dir: "resources".into(),
             state_dir: ".nagi".into(),
+            bucket: None,
+            lease: Duration::from_secs(60),
             policy: Policy {
                 max_evaluations: usize::MAX,
                 max_syncs: usize::MAX,

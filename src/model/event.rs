@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
-use super::{Guardrail, Origin, Outcome, SyncSummary, Verdict, roughly};
+use super::{Guardrail, Origin, Outcome, Record, SyncSummary, Verdict, roughly};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -42,6 +42,8 @@ pub enum Event {
     LockWait(Option<String>),
     /// Why the component that is named after it gave up, or `None` when it is back.
     GaveUp(Option<String>),
+    /// This replica now holds it, as another left it.
+    TakenOver(Arc<Record>),
 }
 
 impl Event {
@@ -62,6 +64,7 @@ impl Event {
             Self::NeedsRepair(_) => "needsRepair",
             Self::LockWait(_) => "lockWait",
             Self::GaveUp(_) => "gaveUp",
+            Self::TakenOver(_) => "takenOver",
         }
     }
 
@@ -78,7 +81,10 @@ impl Event {
 
     /// Whether it only repeats what the lines around it say.
     pub fn is_detail(&self) -> bool {
-        matches!(self, Self::Judged(_) | Self::LockWait(None) | Self::Changed { downstreams: 0, .. })
+        matches!(
+            self,
+            Self::Judged(_) | Self::TakenOver(_) | Self::LockWait(None) | Self::Changed { downstreams: 0, .. }
+        )
     }
 }
 
@@ -121,6 +127,7 @@ impl fmt::Display for Event {
             Self::LockWait(None) => f.write_str("no longer waits for its lock"),
             Self::GaveUp(Some(reason)) => write!(f, "its component gave up and {reason}"),
             Self::GaveUp(None) => f.write_str("its component is back"),
+            Self::TakenOver(_) => f.write_str("now held by this replica"),
             Self::Lifted => f.write_str("no longer suspended"),
         }
     }

@@ -122,6 +122,14 @@ impl Incidents {
             Event::LockWait(None) => self.close(asset, Trouble::LockNotObtained),
             Event::GaveUp(Some(reason)) => self.open(asset, Trouble::ControllerGaveUp, reason, now),
             Event::GaveUp(None) => self.close(asset, Trouble::ControllerGaveUp),
+            Event::TakenOver(record) => {
+                // Its last holder has told of its trouble, and this replica tells of the recovery.
+                let (latest, first) = (std::mem::take(&mut self.latest), self.opened + 1);
+                self.catch_up(asset, record, now);
+                self.all.range_mut(first..).for_each(|(_, incident)| incident.is_told = true);
+                self.latest = latest;
+                false
+            }
             _ => false,
         }
     }

@@ -15,6 +15,7 @@ use tokio::{
 
 use crate::{
     daemon::Daemon,
+    model::Name,
     supervise::{Allowance, Child, Context, Fault},
 };
 
@@ -35,9 +36,10 @@ struct Inbox {
 impl Inbox {
     fn catch_up(&self, daemon: &Daemon) {
         let project = daemon.roster().project.clone();
-        let is_wanted = project.config.notify.is_set();
-        self.incidents.lock().forget(|name| !is_wanted || project.place(name).is_none());
-        for asset in project.assets().filter(|_| is_wanted) {
+        let is_wanted =
+            |name: &Name| project.config.notify.is_set() && project.place(name).is_some() && daemon.answers_for(name);
+        self.incidents.lock().forget(|name| !is_wanted(name));
+        for asset in project.assets().filter(|asset| is_wanted(&asset.name)) {
             // Held across the look, so that no recovery slips between it and the incident.
             let mut incidents = self.incidents.lock();
             let record = daemon.store.look(|state| state.records.get(&asset.name).cloned());

@@ -9,7 +9,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
-const TIME_TO_HEED_A_SIGNAL: Duration = Duration::from_secs(3);
+pub(super) const TIME_TO_HEED_A_SIGNAL: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 /// Dropped before its leader has exited, it kills the whole group.
@@ -29,8 +29,8 @@ impl Group {
     }
 
     /// SIGINT, then SIGTERM, then SIGKILL, for as long as any of the group is left.
-    pub async fn end(&mut self) {
-        let ending = end_group(self.id);
+    pub async fn end(&mut self, patience: Duration) {
+        let ending = end_group_within(self.id, patience);
         tokio::pin!(ending);
         tokio::select! {
             () = &mut ending => drop(self.leader.kill().await),
@@ -52,6 +52,11 @@ fn signal(group: u32, signal: Signal) {
 }
 
 pub async fn end_group(group: u32) {
+    end_group_within(group, TIME_TO_HEED_A_SIGNAL).await;
+}
+
+/// `patience` is for each signal.
+async fn end_group_within(group: u32, patience: Duration) {
     let emptied = || async {
         while Pid::from_raw(group as i32).is_some_and(|group| test_kill_process_group(group).is_ok()) {
             tokio::time::sleep(LOOK_AGAIN).await;
@@ -59,7 +64,7 @@ pub async fn end_group(group: u32) {
     };
     for request in [Signal::INT, Signal::TERM] {
         signal(group, request);
-        if tokio::time::timeout(TIME_TO_HEED_A_SIGNAL, emptied()).await.is_ok() {
+        if tokio::time::timeout(patience, emptied()).await.is_ok() {
             return;
         }
     }
@@ -69,7 +74,8 @@ pub async fn end_group(group: u32) {
 static BOOT: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned());
 
-fn uptime() -> Duration {
+/// A clock that is never set, and that runs while the machine sleeps.
+pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 

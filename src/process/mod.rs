@@ -6,13 +6,15 @@ pub mod dbt;
 mod group;
 mod launch;
 mod step;
+mod tenure;
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
 pub use check::run_captured;
-pub use group::{Group, ProcessMark, end_group};
+pub use group::{Group, ProcessMark, end_group, uptime};
 pub use launch::{Launch, host_variable};
 pub use step::run_logged;
+pub use tenure::Tenure;
 use tokio_util::sync::CancellationToken;
 
 /// When to give a piece of work up. Its time starts once it has stopped waiting for resources.

@@ -1,16 +1,21 @@
 //! Runs a program whose output goes straight to a file.
 
-use std::{fs::File, process::Stdio};
+use std::{fs::File, process::Stdio, time::Duration};
 
-use super::{Bounds, Ending, Launch, ProcessMark};
+use super::{Bounds, Ending, GaveUp, Launch, ProcessMark, Tenure};
 
 /// The output does not pass through Nagi, so it costs no memory and outlives a killed daemon.
 pub async fn run_logged(
     launch: &Launch<'_>,
-    bounds: Bounds<'_>,
+    timeout: Duration,
+    tenure: &Tenure,
     log: &File,
     on_start: impl FnOnce(ProcessMark),
 ) -> Ending {
+    if tenure.is_over() {
+        return Ending::GaveUp(GaveUp::Cancelled);
+    }
+    let bounds = Bounds { timeout, cancel: &tenure.cut };
     let streams = || Ok([Stdio::null(), log.try_clone()?.into(), log.try_clone()?.into()]);
     let mut group = match launch.spawn(bounds.cancel, streams).await {
         Ok(group) => group,
@@ -20,7 +25,7 @@ pub async fn run_logged(
     match bounds.limit(group.leader.wait()).await {
         Ok(waited) => waited.into(),
         Err(gave_up) => {
-            group.end().await;
+            group.end(tenure.patience()).await;
             Ending::GaveUp(gave_up)
         }
     }

@@ -8,12 +8,16 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::model::{Beginning, Name, Origin, Project, Record};
+use crate::model::{Asset, Beginning, Name, Origin, Record};
 
-/// For records that come from disk. An Asset keeps the debt of a change that was on its way down a removed edge.
-pub fn keep_debts_of_dropped_edges(project: &Project, records: &mut HashMap<Name, Arc<Record>>, now: Timestamp) {
+/// For Assets whose records come from storage. Each keeps the debt of a change that was on its way down a removed edge.
+pub fn keep_debts_of_dropped_edges<'a>(
+    assets: impl Iterator<Item = &'a Arc<Asset>>,
+    records: &mut HashMap<Name, Arc<Record>>,
+    now: Timestamp,
+) {
     let mut dropped = Vec::new();
-    for asset in project.assets() {
+    for asset in assets {
         let edges = records.get(&asset.name).into_iter().flat_map(|record| record.built_from.iter());
         let gone = edges.filter(|(upstream, _)| asset.upstreams.binary_search(upstream).is_err());
         dropped.extend(gone.map(|edge| (asset, edge.clone())));

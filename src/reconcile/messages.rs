@@ -45,10 +45,10 @@ pub enum AssetInput {
 }
 
 /// Ties an answer to a person's request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ticket(pub u64);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HandSync {
     pub ticket: Ticket,
     pub entry: usize,
@@ -82,7 +82,7 @@ impl fmt::Display for Obstacle {
             Self::Lock(None) => f.write_str("its lock, held by a sync that outlived its daemon"),
             Self::Resources => f.write_str("free file descriptors or processes"),
             Self::DbtCloud(what) => write!(f, "dbt Cloud: {what}"),
-            Self::Disk(cause) => write!(f, "the state folder to be writable: {cause}"),
+            Self::Disk(cause) => write!(f, "the state to be writable: {cause}"),
         }
     }
 }

@@ -17,6 +17,7 @@ mod node;
 mod queue;
 mod ranks;
 mod restore;
+mod shares;
 mod syncs;
 mod timers;
 mod view;
@@ -34,6 +35,7 @@ pub use messages::*;
 use node::{Activity, Node, Wave};
 pub use queue::FairQueue;
 pub use restore::{Mode, Stored};
+pub use shares::{Share, allot, bundles};
 
 use crate::model::{Asset, AssetId, Component, Event, Policy, Record};
 
@@ -150,8 +152,17 @@ impl Machine {
         self.considered
     }
 
+    pub fn is_evaluating(&self) -> bool {
+        self.evaluations > 0
+    }
+
     pub fn is_syncing(&self) -> bool {
         self.syncs > 0
+    }
+
+    /// How many syncs are being prepared or are running.
+    pub fn syncs(&self) -> usize {
+        self.syncs
     }
 
     fn asset(&self, id: AssetId) -> &Arc<Asset> {

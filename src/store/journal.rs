@@ -9,28 +9,16 @@ use std::{
     io::{self, BufWriter, Seek, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
-use crate::model::{Halt, Name, Record};
+use super::{State, StateError, state::Change};
 
 const FILE: &str = "state.jsonl";
 const FORMAT: u32 = 1;
 const SMALLEST_TO_REWRITE: u64 = 1 << 20;
 const RECORDS_A_LINE: usize = 1_000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StateError {
-    #[error("the state in {path} is damaged at line {line}: {problem}")]
-    Damaged { path: PathBuf, line: usize, problem: String },
-    #[error("the state in {path} has format {found}, and this Nagi reads up to format {FORMAT}")]
-    Newer { path: PathBuf, found: u32 },
-    #[error("cannot use {path}: {error}")]
-    Io { path: PathBuf, error: io::Error },
-}
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -38,13 +26,6 @@ struct Header {
     /// How many lines were written with the header. These cannot be torn.
     #[serde(default)]
     snapshot: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Change {
-    pub readiness: BTreeMap<Name, Arc<Record>>,
-    /// `None` lifts a halt.
-    pub halts: BTreeMap<Name, Option<Halt>>,
 }
 
 impl Change {
@@ -151,15 +132,15 @@ impl Journal {
 
 fn decode(bytes: &[u8], path: PathBuf) -> Result<(Journal, State), StateError> {
     let damaged = |line: usize, problem: &dyn ToString| StateError::Damaged {
-        path: path.clone(),
-        line,
+        place: path.display().to_string(),
+        part: format!("line {line}"),
         problem: problem.to_string(),
     };
     let mut lines: Vec<&[u8]> = bstr::ByteSlice::lines_with_terminator(bytes).collect();
     let header: Header =
         serde_json::from_slice(lines.first().unwrap_or(&&[][..])).map_err(|error| damaged(1, &error))?;
     if header.version > FORMAT {
-        return Err(StateError::Newer { path, found: header.version });
+        return Err(StateError::Newer { place: path.display().to_string(), found: header.version, known: FORMAT });
     }
     // A crash cuts a write short. A power cut may also leave zeros in the middle of it.
     lines.pop_if(|last| !last.ends_with(b"\n") || last.contains(&0));
@@ -172,8 +153,7 @@ fn decode(bytes: &[u8], path: PathBuf) -> Result<(Journal, State), StateError> {
     for (number, line) in (1..).zip(&lines).skip(1) {
         let change = Change::decode(line).map_err(|problem| damaged(number, &problem))?;
         written += change.readiness.len() as u64;
-        state.records.extend(change.readiness);
-        change.halts.into_iter().for_each(|(name, halt)| state.set_halt(name, halt));
+        state.apply(change);
     }
     let length: u64 = lines.iter().map(|line| line.len() as u64).sum();
     let live_length = length / written.max(1) * state.records.len() as u64;
@@ -182,7 +162,10 @@ fn decode(bytes: &[u8], path: PathBuf) -> Result<(Journal, State), StateError> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::model::Record;
 
     fn change(name: &str, generation: u64) -> Change {
         let record = Arc::new(Record { generation, ..Record::default() });

@@ -1,5 +1,9 @@
-//! What Nagi keeps under `stateDir`: state, locks, history and logs.
+//! What Nagi keeps under `stateDir` or in a bucket: state, locks, history and logs.
 
+mod backend;
+mod bucket;
+mod disk;
+mod error;
 pub mod history;
 mod journal;
 mod lock;
@@ -7,7 +11,9 @@ mod logs;
 mod owner;
 mod state;
 
-pub use journal::StateError;
+pub use backend::Backend;
+pub use bucket::{Archive, Ask, Member, MemberId, OpenAsk, Replica, Roll};
+pub use error::StateError;
 pub use lock::{AssetLock, Attempt};
 pub use logs::{SyncLog, log_path};
 pub use owner::{Claim, Owner, Ownership, Role};

@@ -1,41 +1,52 @@
 //! Readiness and halts: held in memory, where Controllers commit without waiting, and saved behind them.
 
 use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
-use tokio_util::sync::CancellationToken;
 
-use super::journal::{Change, Journal, StateError};
+use super::Roll;
 use crate::model::{Halt, Name, Record};
 
-/// How long changes gather before a write that nobody waits for.
-const GATHER: Duration = Duration::from_millis(250);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
     /// Records stay when their Asset is removed, so that it still owes what it owed if it comes back.
     pub records: HashMap<Name, Arc<Record>>,
     pub halts: HashMap<Name, Halt>,
+    /// Empty unless the state is in a bucket.
+    pub roll: Roll,
 }
 
 impl State {
-    /// For looking only. It needs no ownership and writes nothing.
-    pub fn read(state_dir: &Path) -> Result<Self, StateError> {
-        Journal::read(state_dir).map(|(_, state)| state)
-    }
-
     pub(super) fn set_halt(&mut self, name: Name, halt: Option<Halt>) {
         match halt {
             Some(halt) => self.halts.insert(name, halt),
             None => self.halts.remove(&name),
         };
+    }
+
+    pub(super) fn apply(&mut self, change: Change) {
+        self.records.extend(change.readiness);
+        change.halts.into_iter().for_each(|(name, halt)| self.set_halt(name, halt));
+    }
+}
+
+/// What one write holds.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Change {
+    pub readiness: BTreeMap<Name, Arc<Record>>,
+    /// `None` lifts a halt.
+    pub halts: BTreeMap<Name, Option<Halt>>,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.readiness.is_empty() && self.halts.is_empty()
     }
 }
 
@@ -43,22 +54,37 @@ impl State {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(u64);
 
+#[derive(Default)]
 pub struct Store {
-    memory: Mutex<Memory>,
-    journal: Mutex<Journal>,
+    pub(super) memory: Mutex<Memory>,
     saved: watch::Sender<Saved>,
     changed: Notify,
     awaited: Notify,
 }
 
 #[derive(Default)]
-struct Memory {
-    state: State,
+pub(super) struct Memory {
+    pub state: State,
     mark: Mark,
-    unsaved: HashSet<Name>,
-    unsaved_halts: HashSet<Name>,
+    pub unsaved: HashSet<Name>,
+    pub unsaved_halts: HashSet<Name>,
     /// Records in which only the time of a measurement moved. They are saved at shutdown.
-    lagging: HashSet<Name>,
+    pub lagging: HashSet<Name>,
+}
+
+impl Memory {
+    pub fn take_unsaved(&mut self) -> (Mark, Change) {
+        let State { records, halts, .. } = &self.state;
+        let readiness =
+            std::mem::take(&mut self.unsaved).into_iter().map(|name| (name.clone(), records[&name].clone()));
+        let halts =
+            std::mem::take(&mut self.unsaved_halts).into_iter().map(|name| (name.clone(), halts.get(&name).cloned()));
+        (self.mark, Change { readiness: readiness.collect(), halts: halts.collect() })
+    }
+
+    pub fn stop_lagging(&mut self) {
+        self.unsaved.extend(std::mem::take(&mut self.lagging));
+    }
 }
 
 #[derive(Default)]
@@ -68,25 +94,9 @@ struct Saved {
 }
 
 impl Store {
-    /// The caller owns `state_dir`.
-    pub fn open(state_dir: &Path) -> Result<Self, StateError> {
-        let (mut journal, state) = Journal::read(state_dir)?;
-        if state.records.is_empty() && journal.wants_rewrite() {
-            // If this fails, so will the first save, which reports it and tries again.
-            _ = journal.rewrite(&state);
-        }
-        Ok(Self {
-            memory: Mutex::new(Memory { state, ..Memory::default() }),
-            journal: Mutex::new(journal),
-            saved: watch::Sender::default(),
-            changed: Notify::new(),
-            awaited: Notify::new(),
-        })
-    }
-
-    /// For what follows from the disk at every start, and so needs no write.
-    pub fn amend(&mut self, with: impl FnOnce(&mut State)) {
-        with(&mut self.memory.get_mut().state);
+    /// For what follows from the stored state whenever it is taken up, and so needs no write.
+    pub fn amend(&self, with: impl FnOnce(&mut State)) {
+        with(&mut self.memory.lock().state);
     }
 
     pub fn look<T>(&self, at: impl FnOnce(&State) -> T) -> T {
@@ -116,7 +126,8 @@ impl Store {
         })
     }
 
-    fn change(&self, apply: impl FnOnce(&mut Memory) -> bool) -> Mark {
+    /// `apply` says whether a write must follow.
+    pub(super) fn change(&self, apply: impl FnOnce(&mut Memory) -> bool) -> Mark {
         let mut memory = self.memory.lock();
         if apply(&mut memory) {
             memory.mark.0 += 1;
@@ -135,7 +146,7 @@ impl Store {
         self.saved.borrow().failure.clone()
     }
 
-    /// Waits until everything up to `mark` is on disk, however long the disk stays full.
+    /// Waits until everything up to `mark` is saved, however long the disk stays full or the bucket away.
     pub async fn saved(&self, mark: Mark) {
         self.wait_for(mark, |saved| saved.mark >= mark).await;
     }
@@ -154,68 +165,31 @@ impl Store {
         }
     }
 
-    /// Saves changes as they come, until `stop`.
-    pub async fn keep_saving(self: Arc<Self>, stop: CancellationToken) {
-        loop {
-            let due = async {
-                if self.failure().is_some() {
-                    return tokio::time::sleep(RETRY_PAUSE).await;
-                }
-                while self.mark() == self.saved.borrow().mark {
-                    self.changed.notified().await;
-                }
-                _ = tokio::time::timeout(GATHER, self.awaited.notified()).await;
-            };
-            if stop.run_until_cancelled(due).await.is_none() {
-                return;
-            }
-            let store = self.clone();
-            _ = tokio::task::spawn_blocking(move || store.save()).await;
-        }
+    pub fn is_saved(&self, mark: Mark) -> bool {
+        self.saved.borrow().mark >= mark
     }
 
-    /// Saves everything, the times of idle polls included. Blocks.
-    pub fn save_all(&self) -> Result<(), String> {
-        let mut memory = self.memory.lock();
-        let lagging = std::mem::take(&mut memory.lagging);
-        memory.unsaved.extend(lagging);
-        drop(memory);
-        self.save()
+    pub(super) fn has_unsaved(&self) -> bool {
+        !self.is_saved(self.mark())
     }
 
-    fn save(&self) -> Result<(), String> {
-        let mut journal = self.journal.lock();
-        let (mark, change, whole) = {
-            let memory = &mut *self.memory.lock();
-            let State { records, halts } = &memory.state;
-            let readiness =
-                std::mem::take(&mut memory.unsaved).into_iter().map(|name| (name.clone(), records[&name].clone()));
-            let halts = std::mem::take(&mut memory.unsaved_halts)
-                .into_iter()
-                .map(|name| (name.clone(), halts.get(&name).cloned()));
-            let change = Change { readiness: readiness.collect(), halts: halts.collect() };
-            (memory.mark, change, journal.wants_rewrite().then(|| memory.state.clone()))
-        };
-        let written = match whole {
-            _ if change.readiness.is_empty() && change.halts.is_empty() => Ok(()),
-            // A nearly full disk may have room for a line and not for a second copy.
-            Some(whole) => journal.rewrite(&whole).or_else(|error| journal.append(&change).map_err(|_| error)),
-            None => journal.append(&change),
-        };
-        let failure = written.err().map(|error| format!("cannot write {}: {error}", journal.path().display()));
-        if failure.is_some() {
-            let mut memory = self.memory.lock();
-            memory.unsaved.extend(change.readiness.into_keys());
-            memory.unsaved_halts.extend(change.halts.into_keys());
+    /// Until there is a change that someone waits for, or that has had time to `gather` others.
+    pub(super) async fn write_is_due(&self, gather: Duration) {
+        while !self.has_unsaved() {
+            self.changed.notified().await;
         }
+        _ = tokio::time::timeout(gather, self.awaited.notified()).await;
+    }
+
+    /// With the mark that a write has reached, if it has reached one.
+    pub(super) fn note_write(&self, written: Result<Option<Mark>, String>) {
         self.saved.send_modify(|saved| {
-            match (&saved.failure, &failure) {
-                (None, Some(failure)) => tracing::error!("{failure}; syncs wait until the state can be saved"),
-                (Some(_), None) => tracing::info!("the state can be saved again"),
+            match (&saved.failure, &written) {
+                (None, Err(failure)) => tracing::error!("{failure}; syncs wait until the state can be saved"),
+                (Some(_), Ok(_)) => tracing::info!("the state can be saved again"),
                 _ => {}
             }
-            *saved = Saved { mark: if failure.is_none() { mark } else { saved.mark }, failure: failure.clone() };
+            *saved = Saved { mark: written.clone().ok().flatten().unwrap_or(saved.mark), failure: written.err() };
         });
-        failure.map_or(Ok(()), Err)
     }
 }

@@ -4,19 +4,17 @@ pub mod dbt;
 mod evaluation;
 mod files;
 mod freshness;
+mod kubernetes;
 mod sync;
 mod timestamp;
 mod version;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 pub use sync::SyncJob;
 
 use crate::{
-    model::{Asset, Command},
+    model::{Asset, Command, Project},
     process::Launch,
     warehouse::{Handle, Warehouses},
 };
@@ -27,15 +25,18 @@ pub struct Workshop {
     pub warehouses: Warehouses,
     digests: Arc<files::Digests>,
     dbt_tests: dbt::TestRuns,
+    cluster: kubernetes::Cluster,
 }
 
 impl Workshop {
-    pub fn new(project_dir: &Path) -> Self {
+    pub fn new(Project { dir: project_dir, config, .. }: &Project) -> Self {
+        let home = config.bucket.as_ref().map_or_else(|| config.state_dir.display().to_string(), ToString::to_string);
         Self {
             dir: project_dir.to_owned(),
             warehouses: Warehouses::new(project_dir),
             digests: Arc::default(),
             dbt_tests: Default::default(),
+            cluster: kubernetes::Cluster::new(home),
         }
     }
 

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::Workshop;
+use super::{Workshop, kubernetes::JobStep};
 use crate::{
     model::{Action, Asset, Command, Outcome, Repair, Stage, Step, sql::ReadOnlyQuery, text::one_line},
-    process::{Bounds, Ending, GaveUp, Launch, run_logged},
+    process::{Bounds, Ending, GaveUp, Launch, Tenure, run_logged},
     store::{AssetLock, SyncLog, history::StageDone},
     warehouse::{Call, Execution, Failure},
 };
@@ -28,21 +28,61 @@ pub struct SyncJob<'a> {
     pub log: &'a SyncLog,
     /// Cancelled when the daemon shuts down.
     pub draining: &'a CancellationToken,
-    /// Cancelled when it can wait no longer.
-    pub abort: &'a CancellationToken,
+    pub tenure: &'a Tenure,
 }
+
+/// Whether Nagi gave the step up, and what happened.
+pub(super) type StepFailure = (Option<GaveUp>, String);
 
 impl SyncJob<'_> {
     /// The stages in order, up to the first that does not succeed.
     pub async fn run(&self) -> (Outcome, Vec<StageDone>) {
+        if let Some(later_job) = self.steps().position(|step| self.job(step).is_some()).filter(|&at| at > 0) {
+            let job = self.steps().nth(later_job).and_then(|step| self.job(step)).expect("it has just been found");
+            self.tenure.cut.run_until_cancelled(Box::pin(job.wait_for_earlier_sync())).await;
+        }
+        self.run_steps().await
+    }
+
+    /// Goes on from the last Job that an earlier process started for this sync. `None` if there is none.
+    pub async fn resume(&self) -> Option<(Outcome, Vec<StageDone>)> {
+        for job in self.repair.steps.iter().rev().filter_map(|step| self.job(step)) {
+            let Some(found) = self.tenure.cut.run_until_cancelled(job.find()).await else {
+                return Some((Outcome::Interrupted, Vec::new()));
+            };
+            let Some((stages, log_length)) = found else { continue };
+            // The pod's log is copied again from its start.
+            _ = self.log.file.set_len(log_length.min(self.log.length()));
+            let stages: Vec<Stage> = stages.into_iter().skip_while(|&stage| stage != job.stage).collect();
+            return Some(SyncJob { stages: &stages, ..*self }.run_steps().await);
+        }
+        None
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.repair.steps.iter().filter(|step| self.stages.contains(&step.stage))
+    }
+
+    fn job<'s>(&'s self, step: &'s Step) -> Option<JobStep<'s>> {
+        let Action::KubernetesJob(spec) = &step.action else { return None };
+        Some(JobStep { sync: self, cluster: &self.workshop.cluster, spec, stage: step.stage })
+    }
+
+    /// For Nagi's own words about a step that prints nothing itself.
+    pub(super) fn note(&self, text: &str) {
+        tracing::info!(asset = %self.asset.name, "{text}");
+        _ = writeln!(&self.log.file, "{text}");
+    }
+
+    async fn run_steps(&self) -> (Outcome, Vec<StageDone>) {
         let deadline = self.repair.timeout.map(|whole| Instant::now() + *whole);
         let mut done: Vec<StageDone> = Vec::new();
-        for step in self.repair.steps.iter().filter(|step| self.stages.contains(&step.stage)) {
+        for step in self.steps() {
             let (began, output_start) = (Instant::now(), done.last().map_or(0, |last| last.output.end));
             let timeout = deadline.map_or(*step.timeout, |deadline| (deadline - began).min(*step.timeout));
-            let outcome = match self.abort.is_cancelled() {
+            let outcome = match self.tenure.is_over() {
                 true => Outcome::Interrupted,
-                false => self.step(step, Bounds { timeout, cancel: self.abort }, output_start).await,
+                false => self.step(step, Bounds { timeout, cancel: &self.tenure.cut }, output_start).await,
             };
             let millis = began.elapsed().as_millis() as u64;
             done.push(StageDone {
@@ -61,6 +101,9 @@ impl SyncJob<'_> {
     async fn step(&self, step: &Step, bounds: Bounds<'_>, output_start: u64) -> Outcome {
         let ended = match &step.action {
             Action::Command(command) => self.command(command, bounds, output_start).await,
+            Action::KubernetesJob(_) => {
+                Box::pin(self.job(step).expect("it is a Job").run(bounds.timeout, output_start)).await
+            }
             Action::Dbt(_) => unreachable!("dbt runs as a batch, even of one"),
             Action::Sql { query, connection } => {
                 let note_remote = |handle: &str| self.lock.note_remote(&connection.name, handle);
@@ -85,16 +128,14 @@ impl SyncJob<'_> {
         }
     }
 
-    async fn command(
-        &self,
-        command: &Command,
-        bounds: Bounds<'_>,
-        output_start: u64,
-    ) -> Result<(), (Option<GaveUp>, String)> {
+    async fn command(&self, command: &Command, bounds: Bounds<'_>, output_start: u64) -> Result<(), StepFailure> {
         let variables = execution_variables(self.id);
         let launch = Launch { variables: &variables, ..self.workshop.launch(command) };
         let ending = match self.lock.note_starting(self.log) {
-            Ok(()) => run_logged(&launch, bounds, &self.log.file, |step| self.lock.note_running(step)).await,
+            Ok(()) => {
+                run_logged(&launch, bounds.timeout, self.tenure, &self.log.file, |step| self.lock.note_running(step))
+                    .await
+            }
             Err(error) => Ending::CouldNotRun(format!("cannot write its lock: {error}")),
         };
         let gave_up = match ending {

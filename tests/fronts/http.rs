@@ -41,7 +41,7 @@ impl Listening {
         self.client.request(method, format!("http://{}{path}", self.address))
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         answer(self.request(Method::GET, path))
     }
 

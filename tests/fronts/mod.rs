@@ -2,6 +2,6 @@
 
 mod dashboard;
 mod export;
-mod http;
+pub mod http;
 mod mcp;
 mod notify;

@@ -1,5 +1,6 @@
 //! Throwaway projects, and the real `nagi` working on them.
 
+pub mod bucket;
 pub mod mock;
 
 use std::{
@@ -7,6 +8,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,7 +18,7 @@ use serde_json::{Value, json};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Project {
-    folder: tempfile::TempDir,
+    folder: Arc<tempfile::TempDir>,
     pub env: Vec<(String, String)>,
 }
 
@@ -76,6 +78,15 @@ impl Daemon {
     }
 }
 
+impl Drop for Project {
+    fn drop(&mut self) {
+        if std::thread::panicking() && Arc::strong_count(&self.folder) == 1 {
+            let log = self.read("daemon.log");
+            eprintln!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(6_000))..]);
+        }
+    }
+}
+
 impl Drop for Daemon {
     fn drop(&mut self) {
         _ = self.0.kill();
@@ -112,7 +123,7 @@ pub fn with(mut base: Value, more: Value) -> Value {
 
 impl Project {
     pub fn new() -> Self {
-        let project = Self { folder: tempfile::tempdir().unwrap(), env: Vec::new() };
+        let project = Self { folder: tempfile::tempdir().unwrap().into(), env: Vec::new() };
         fs::create_dir(project.path("resources")).unwrap();
         project
     }
@@ -130,6 +141,13 @@ impl Project {
             project.write(entry.path().strip_prefix(&from).unwrap().to_str().unwrap(), fs::read(entry.path()).unwrap());
         }
         project
+    }
+
+    /// The same files, as a machine with another home folder sees them.
+    pub fn on(&self, machine: &str) -> Self {
+        let mut there = Self { folder: self.folder.clone(), env: self.env.clone() };
+        there.set_env("HOME", self.path(machine).display());
+        there
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -25,12 +25,14 @@ use crate::{
     },
     daemon::{Daemon, Purpose},
     process::budget,
+    store::{Claim, Ownership, Role},
     supervise::{Child, Context, Fault},
 };
 
 const LONGEST_REQUEST: u64 = 64 << 20;
 /// A client that reads no progress misses some, and holds nothing up.
 const PROGRESS_KEPT: usize = 4_096;
+const TRY_FOR_THE_SOCKET: Duration = Duration::from_millis(500);
 const TIME_TO_ANSWER_AT_SHUTDOWN: Duration = Duration::from_secs(1);
 
 /// `reloader` is there in a daemon that can reload.
@@ -55,6 +57,18 @@ async fn listen(
     mut context: Context,
 ) -> Result<(), Fault> {
     let state_dir = daemon.roster().project.config.state_dir.clone();
+    let mut _ownership = None;
+    while daemon.backend.replica().is_some() && _ownership.is_none() {
+        if let Claim::Won(won) = Ownership::claim(&state_dir, Role::Serve)? {
+            _ownership = Some(won);
+        } else {
+            // Another replica in this folder answers for both, until it goes.
+            context.ready();
+            if context.stop.run_until_cancelled(tokio::time::sleep(TRY_FOR_THE_SOCKET)).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
     let (address, listener) =
         bind(&state_dir).map_err(|error| format!("no socket in {}: {error}", state_dir.display()))?;
     context.ready();

@@ -88,7 +88,11 @@ pub fn log(log: &Log, follow: bool, format: Format) -> Result<()> {
         None => format!("{} has not been synced yet.", log.asset),
         Some(sync) => {
             let failure = sync.outcome.as_ref().and_then(Outcome::failure).filter(|_| log.file.is_none());
-            let rest = if log.file.is_none() { " and left no output" } else { "" };
+            let rest = match &log.running_on {
+                Some(replica) => format!(" on {replica}; its output comes when it ends"),
+                None if log.file.is_none() => " and left no output".to_owned(),
+                None => String::new(),
+            };
             let heading =
                 format!("{}: `{}`, started {}, {}{rest}", log.asset, sync.sync, ago(sync.started), ending(sync));
             console::strip_ansi_codes(&heading).into_owned()

@@ -102,8 +102,12 @@ pub fn status(report: &status::Report) -> String {
     let mut counts: BTreeMap<State, usize> = BTreeMap::new();
     assets.iter().for_each(|asset| *counts.entry(asset.state).or_default() += 1);
     let counts: Vec<String> = counts.iter().map(|(state, number)| format!("{number} {state}")).collect();
-    let daemon =
-        report.daemon.map_or("No daemon is running".to_owned(), |pid| format!("The daemon is running (pid {pid})"));
+    let replicas: Vec<String> = report.replicas.iter().map(|it| format!("{} holds {}", it.name, it.assets)).collect();
+    let daemon = match report.daemon {
+        _ if !replicas.is_empty() => format!("{}: {}", count(replicas.len(), "replica"), replicas.join(", ")),
+        Some(pid) => format!("The daemon is running (pid {pid})"),
+        None => "No daemon is running".to_owned(),
+    };
     let next = if worst.state == State::Ready { String::new() } else { format!("Next: nagi why {}", worst.asset) };
     format!("{}{table}\n\n{}. {daemon}.\n{next}", problems(&report.problems), counts.join(", "))
 }

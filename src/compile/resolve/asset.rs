@@ -145,11 +145,21 @@ impl Resolver<'_> {
         identity: Option<&At<Name>>,
         subject: &Subject,
     ) -> Command {
+        let env = self.env(own_env, identity, subject);
+        Command { args: args.iter().map(|arg| self.fill(arg, subject).unwrap_or_default()).collect(), env }
+    }
+
+    pub(super) fn env(
+        &mut self,
+        own: Option<&EnvSpec>,
+        identity: Option<&At<Name>>,
+        subject: &Subject,
+    ) -> crate::model::Env {
         let mut env = self.identity(identity);
-        for (name, value) in own_env.into_iter().flatten() {
+        for (name, value) in own.into_iter().flatten() {
             env.extend(self.fill(value, subject).map(|value| (name.0.clone(), EnvText::new(value))));
         }
-        Command { args: args.iter().map(|arg| self.fill(arg, subject).unwrap_or_default()).collect(), env }
+        env
     }
 
     /// The Asset's Connection, which the thing at `span` needs.

@@ -3,6 +3,7 @@
 mod asset;
 mod check;
 mod connection;
+mod job;
 mod origin;
 mod sync;
 

@@ -37,6 +37,7 @@ impl Resolver<'_> {
         for (_, step) in steps(spec) {
             match &step.action {
                 ActionSpec::Command(command) => _ = self.identity(command.identity.as_ref()),
+                ActionSpec::Job(_) => {}
                 ActionSpec::Sql(SqlStepSpec { query, file, connection }) => {
                     connection.iter().for_each(|name| _ = self.connection(name));
                     if query.is_some() == file.is_some() {
@@ -55,6 +56,10 @@ impl Resolver<'_> {
                 ActionSpec::Command(command) => {
                     let identity = command.identity.as_ref().or(spec.identity.as_ref());
                     (Action::Command(self.command(&command.args, command.env.as_ref(), identity, subject)), None)
+                }
+                ActionSpec::Job(job) => {
+                    let Some(job) = self.job(job, spec.identity.as_ref(), subject) else { continue };
+                    (Action::KubernetesJob(Box::new(job)), None)
                 }
                 ActionSpec::Sql(sql) => {
                     let connection = match &sql.connection {

@@ -1,8 +1,10 @@
 //! The YAML format, as users write it. The doc comments are what an editor shows.
 
 mod asset;
+mod backend;
 mod connection;
 mod origin;
+mod pod;
 mod settings;
 mod sync;
 
@@ -11,6 +13,7 @@ use std::collections::BTreeMap;
 pub use asset::*;
 pub use connection::*;
 pub use origin::*;
+pub use pod::PodValue;
 use serde_json::Value as Json;
 pub use settings::{ExportSpec, Settings};
 pub use sync::*;

@@ -14,10 +14,6 @@ pub struct StagingFormat;
 
 words!(StagingFormat, "format" { "jsonl" => StagingFormat, "duckdb" => StagingFormat, });
 
-pub struct Local;
-
-words!(Local, "backend type" { "local" => Local, });
-
 mappings! {
     pub struct Settings {
         /// The folder of resource files. The default is `resources`.
@@ -44,8 +40,8 @@ mappings! {
         "cooldownMaxSecs" cooldown_max: Option<Positive>,
         /// This many failed syncs in a row suspend an Asset. The default is 3.
         "maxConsecutiveSyncFailures" max_failures: Option<Positive>,
-        /// The life of a lease in a remote backend. A local lock never expires.
-        "lockTtlSeconds" _lock_ttl: Option<Positive>,
+        /// How long a replica keeps its Assets without reaching the bucket. The default is 60.
+        "lockTtlSeconds" lease: Option<Positive>,
         /// The longest pause between tries for a lock. The default is 5.
         "lockRetryIntervalSeconds" lock_retry_interval: Option<Positive>,
         /// A warning comes after this many tries. The default is 3.
@@ -54,7 +50,8 @@ mappings! {
         "pools" pools: Option<BTreeMap<Name, Positive>>,
         "supervision" supervision: Option<SupervisionSpec>,
         "history" history: Option<HistorySpec>,
-        "backend" _backend: Option<BackendSpec>,
+        /// Where the state is kept. The default is `stateDir`.
+"backend" backend: Option<super::backend::BackendSpec>,
         /// Where `nagi serve` offers the dashboard, the API and metrics, as in `127.0.0.1:8080`.
         "listen" listen: Option<SocketAddr>,
         "notify" notify: Option<NotifySpec>,
@@ -106,9 +103,7 @@ mappings! {
         "maxSize" max_size: Option<Bytes>,
     }
 
-    pub struct BackendSpec {
-        "type" _kind: Option<Local>,
-    }
+
 }
 
 fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
@@ -130,6 +125,7 @@ impl Settings {
             grace_period: self.grace_period.map(|number| Duration::from_secs(number.into())),
             pools: self.pools.into_iter().flatten().map(|(name, limit)| (name, size(limit))).collect(),
             listen: self.listen,
+            bucket: self.backend.and_then(|backend| backend.into_bucket(problems)),
             ..Config::default()
         };
         set(&mut config.resources_dir, self.resources_dir.map(in_home));
@@ -142,6 +138,7 @@ impl Settings {
         set(&mut config.policy.max_failures, self.max_failures.map(|number| number.0));
         set(&mut config.default_timeout, self.default_timeout.map(|timeout| timeout.0));
         set(&mut config.timezone, self.timezone);
+        set(&mut config.lease, self.lease.map(seconds));
         set(&mut config.lock_retry.longest_pause, self.lock_retry_interval.map(seconds));
         set(&mut config.lock_retry.tries_before_warning, self.lock_retry_attempts);
         if let Some(SupervisionSpec { intensity, period }) = self.supervision {

@@ -1,6 +1,6 @@
 //! Syncs and their steps.
 
-use super::EnvSpec;
+use super::{EnvSpec, PodValue};
 use crate::{
     compile::{
         template::Template,
@@ -18,7 +18,7 @@ mappings! {
         "post" post: Option<At<StepSpec>>,
         /// For all stages together.
         "timeout" timeout: Option<Interval>,
-        /// The Identity of each Command step that names none.
+        /// The Identity of each Command step that names none, and of each Job.
         "identity" identity: Option<At<Name>>,
         /// One of the `pools` in nagi.yaml.
         "pool" pool: Option<At<Name>>,
@@ -38,6 +38,18 @@ mappings! {
         "identity" identity: Option<At<Name>>,
     }
 
+    pub struct JobStepSpec {
+        "image" image: Template,
+        /// The arguments of the image's entrypoint.
+        "args" args: Option<Vec<Template>>,
+        /// Variables for the container. A value with `${VAR}` goes by a Secret.
+        "env" env: Option<EnvSpec>,
+        /// The default is that of Nagi's own pod, or of its kubeconfig.
+        "namespace" namespace: Option<Template>,
+        /// The rest of the pod's spec. Its first container is the step's.
+        "podSpec" pod_spec: Option<At<PodValue>>,
+    }
+
     pub struct SqlStepSpec {
         /// One or more statements.
         "query" query: Option<Template>,
@@ -54,5 +66,7 @@ tagged! {
         "Command" Command(CommandStepSpec),
         /// Runs statements, in one transaction where the database allows.
         "SQL" Sql(SqlStepSpec),
+        /// Runs a container as a Kubernetes Job.
+        "KubernetesJob" Job(Box<JobStepSpec>),
     }
 }

@@ -1,7 +1,7 @@
 //! Gathers entries in memory and writes them in batches.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -28,6 +28,8 @@ pub struct History {
     waiting: Mutex<Batch>,
     arrived: Notify,
     writer: tokio::sync::Mutex<Writer>,
+    /// Syncs that have ended since the archive last asked. `None` if there is no archive.
+    ended: Option<(Mutex<BTreeSet<Uuid>>, Notify)>,
 }
 
 #[derive(Default)]
@@ -62,8 +64,7 @@ struct Writer {
 }
 
 impl History {
-    /// The caller owns `state_dir`.
-    pub fn new(state_dir: &Path, retention: Retention) -> Self {
+    pub fn new(state_dir: &Path, retention: Retention, is_archived: bool) -> Self {
         let writer =
             Writer { connection: None, began: Timestamp::now(), failing: false, pruned: None, bytes_since_pruning: 0 };
         Self {
@@ -72,6 +73,7 @@ impl History {
             waiting: Mutex::default(),
             arrived: Notify::new(),
             writer: writer.into(),
+            ended: is_archived.then(Default::default),
         }
     }
 
@@ -79,8 +81,42 @@ impl History {
         *self.retention.lock() = retention;
     }
 
+    pub fn retention(&self) -> Retention {
+        *self.retention.lock()
+    }
+
     pub fn add_sync(&self, entry: SyncEntry) {
-        self.add(|batch| batch.add_sync(entry.summary.id, Some(entry)));
+        let (id, has_ended) = (entry.summary.id, entry.summary.outcome.is_some());
+        self.add(|batch| batch.add_sync(id, Some(entry)));
+        if let Some((ended, arrived)) = self.ended.as_ref().filter(|_| has_ended) {
+            ended.lock().insert(id);
+            arrived.notify_one();
+        }
+    }
+
+    pub(in crate::store) async fn has_ended_syncs(&self) {
+        if let Some((_, arrived)) = &self.ended {
+            arrived.notified().await;
+            // Its verdict usually follows at once.
+            tokio::time::sleep(GATHER).await;
+        }
+    }
+
+    pub(in crate::store) fn has_ended_again(&self, ids: &BTreeSet<Uuid>) -> bool {
+        self.ended.as_ref().is_some_and(|(ended, _)| !ended.lock().is_disjoint(ids))
+    }
+
+    /// They can be read by then.
+    pub(in crate::store) async fn take_ended_syncs(&self) -> BTreeSet<Uuid> {
+        let ended = self.ended.iter().flat_map(|(ended, _)| std::mem::take(&mut *ended.lock())).collect();
+        self.write(false, false).await;
+        ended
+    }
+
+    pub(in crate::store) async fn sync(&self, id: Uuid) -> Result<Option<SyncEntry>, HistoryError> {
+        let query = sqlx::query_scalar::<_, String>("select entry from syncs where id = ?").bind(id.to_string());
+        let row = query.fetch_optional(self.connection(&mut *self.writer.lock().await).await?).await?;
+        Ok(row.map(|row| serde_json::from_str(&row)).transpose()?)
     }
 
     pub fn take_back_sync(&self, id: Uuid) {
@@ -232,7 +268,7 @@ mod tests {
     #[tokio::test]
     async fn what_arrives_during_the_last_write_but_one_is_written() {
         let folder = tempfile::tempdir().unwrap();
-        let history = History::new(folder.path(), Retention { max_age: PRUNE_EVERY, max_bytes: 1 << 30 });
+        let history = History::new(folder.path(), Retention { max_age: PRUNE_EVERY, max_bytes: 1 << 30 }, false);
         let stop = CancellationToken::new();
         let add = || {
             let (asset, at) = ("a".parse().unwrap(), Timestamp::now());

@@ -16,7 +16,7 @@ use super::run::{NodeResult, RunFolder};
 use crate::{
     model::{Asset, Check, DbtNode, Name, Outcome, Period, text::one_line},
     process::{
-        Bounds, Ending, GaveUp, Launch,
+        Ending, GaveUp, Launch, Tenure,
         dbt::{Complaints, LogLine},
         run_logged,
     },
@@ -32,7 +32,7 @@ pub struct Build<'a> {
     pub id: Uuid,
     pub state_dir: &'a Path,
     pub draining: &'a CancellationToken,
-    pub abort: &'a CancellationToken,
+    pub tenure: &'a Tenure,
 }
 
 #[derive(Clone, Default)]
@@ -79,7 +79,7 @@ impl Build<'_> {
         );
         let note =
             |mark: crate::process::ProcessMark| locks().flatten().for_each(|lock| lock.note_running(mark.clone()));
-        let run = run_logged(&launch, Bounds { timeout, cancel: self.abort }, &output.file, note);
+        let run = run_logged(&launch, timeout, self.tenure, &output.file, note);
         tokio::pin!(run);
         let mut logs = Logs::new(self, File::open(&output.path)?);
         let ending = loop {

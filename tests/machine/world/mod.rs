@@ -242,7 +242,7 @@ impl World {
         let name = |asset| self.project.asset(self.place(asset)).name.clone();
         let stored = self.memory.iter().enumerate().filter_map(|(asset, record)| Some((name(asset), record.clone()?)));
         let mut records = stored.collect();
-        nagi::reconcile::keep_debts_of_dropped_edges(&self.project, &mut records, self.wall_clock());
+        nagi::reconcile::keep_debts_of_dropped_edges(self.project.assets(), &mut records, self.wall_clock());
         records.into_iter().for_each(|(name, record)| self.memory[number(&name)] = Some(record));
         self.start();
     }
