@@ -216,3 +216,15 @@ fn why_says_when_the_daemon_has_not_seen_an_edit() {
     project.asset("c", &["a"]);
     assert_eq!(project.run("why c").json()["next"][0]["command"], "nagi serve reload");
 }
+
+#[test]
+fn a_sync_by_hand_of_many_siblings_runs_each_once_and_reports_each_ones_own_result() {
+    let project = Project::new();
+    project.asset("root", &[]);
+    (0..30).for_each(|number| project.asset(&format!("s{number}"), &["root"]));
+    project.write("s7.fail", "");
+    let results = project.run("sync --auto-approve").exits(1).json();
+    let unsynced = results.as_array().unwrap().iter().filter(|it| it["result"] != "synced");
+    assert_eq!(unsynced.map(|it| it["asset"].clone()).collect::<Vec<_>>(), ["s7"]);
+    assert_eq!(project.read("starts").lines().count(), 31);
+}

@@ -53,11 +53,12 @@ impl Request for Resume {
 
     async fn run(self, scene: &Scene) -> Result<Resumed> {
         let (daemon, mut resumed) = (scene.daemon()?, scene.names(&self.0.resolve(&scene.project)?));
-        daemon.store.look(|state| {
-            let is_held = |name: &Name| state.records.get(name).is_some_and(|record| record.has_setbacks());
-            resumed.retain(|name| state.halts.contains_key(name) || is_held(name));
+        let guarded: Vec<Name> = daemon.store.look(|state| {
+            let is_guarded = |name: &Name| state.records.get(name).is_some_and(|record| record.has_setbacks());
+            resumed.retain(|name| state.halts.contains_key(name) || is_guarded(name));
+            resumed.iter().filter(|name| is_guarded(name)).cloned().collect()
         });
-        daemon.nudge(&resumed, Nudge::Resume).await?;
+        daemon.nudge(&guarded, Nudge::Resume).await?;
         daemon.set_halts(&resumed, None).await?;
         Ok(Resumed { resumed })
     }

@@ -92,9 +92,11 @@ impl Request for Propose {
             let sync = entry.and_then(|entry| asset.on_drift[entry].sync.as_ref());
             let steps = sync.iter().flat_map(|sync| &sync.steps).filter(|step| self.stages.contains(&step.stage));
             let stages = steps.map(|step| match &step.action {
-                Action::Command(command) => {
-                    ProposedStage { stage: step.stage, args: Some(command.args.clone()), query: None }
-                }
+                Action::Command(command) => ProposedStage {
+                    stage: step.stage,
+                    args: Some(command.args.iter().map(str::to_owned).collect()),
+                    query: None,
+                },
                 Action::Dbt(node) => {
                     let args = ["dbt", "build", "--select", &node.selector].map(str::to_owned).into();
                     ProposedStage { stage: step.stage, args: Some(args), query: None }

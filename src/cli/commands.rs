@@ -129,6 +129,7 @@ impl Runner {
             None => {
                 let server = Server::open(&self.site, selection, Purpose::Serve).await?;
                 let front_ends = front_ends(&server, listen.or(server.daemon.roster().project.config.listen))?;
+                super::memory::give_back_promptly();
                 server.serve(&self.site, watch, front_ends).await
             }
             Some(ServeCommand::Halt { selection, reason }) => {

@@ -81,10 +81,11 @@ struct Share {
 }
 
 fn read_files(dir: &Path, paths: &[PathBuf], first_number: u32) -> Share {
-    let mut share = Share::default();
+    let (mut share, folder) = (Share::default(), dir.join("").to_string_lossy().into_owned());
     let Share { texts, documents, problems } = &mut share;
     for (number, path) in (first_number..).zip(paths) {
-        let name: Arc<str> = path.strip_prefix(dir).unwrap_or(path).to_string_lossy().into();
+        let whole = path.to_string_lossy();
+        let name: Arc<str> = whole.strip_prefix(&folder).unwrap_or(&whole).into();
         let text = read_text(path).unwrap_or_else(|error| {
             problems.general(format!("cannot read {name}: {error}"));
             String::new()

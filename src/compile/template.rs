@@ -1,6 +1,6 @@
 //! `{{ asset.NAME }}` and `{{ sync.KEY }}`. Other braces belong to the user's tools and stay.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 
 use super::diagnostic::{Problems, Span};
 
@@ -44,7 +44,10 @@ impl Template {
         Self { text, span, holes }
     }
 
-    pub fn fill(&self, values: &Values, problems: &mut Problems) -> Option<String> {
+    pub fn fill(&self, values: &Values, problems: &mut Problems) -> Option<Cow<'_, str>> {
+        if self.holes.is_empty() {
+            return Some(Cow::Borrowed(&self.text));
+        }
         let mut filled = String::new();
         let (mut copied, mut complete) = (0, true);
         for (hole, name) in &self.holes {
@@ -60,7 +63,7 @@ impl Template {
             copied = hole.end;
         }
         filled.reserve_exact(self.text.len() - copied);
-        complete.then(|| filled + &self.text[copied..])
+        complete.then(|| (filled + &self.text[copied..]).into())
     }
 
     fn given<'a>(&self, name: &str, values: &Values<'a>, problems: &mut Problems) -> Option<&'a str> {

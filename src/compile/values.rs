@@ -1,6 +1,6 @@
 //! How each kind of value is read from YAML.
 
-use std::{collections::BTreeMap, fmt::Display, ops::Deref, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, ops::Deref, str::FromStr, sync::Arc};
 
 use serde_json::{Value as Json, json};
 
@@ -10,7 +10,7 @@ use super::{
     template::Template,
     yaml::{Node, Value},
 };
-use crate::model::{Cron, EnvText, Name, Period, Zone};
+use crate::model::{Cron, EnvText, Name, Period, Zone, text::one_line};
 
 /// A value with its place, for errors that show only when resources are put together.
 #[derive(Clone)]
@@ -161,6 +161,9 @@ pub struct Positive(pub u32);
 
 pub struct Bytes(pub u64);
 
+/// One line of text, shared by every Asset that uses it.
+pub struct Label(pub Arc<str>);
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct VariableName(pub String);
 
@@ -168,6 +171,7 @@ const TEXT: [&str; 3] = ["string", "number", "boolean"];
 
 scalars! {
     String, {"type": TEXT}, "", String::from_str;
+    Label, {"type": TEXT}, "", |text| Ok::<_, String>(Label(one_line(text, 200).into()));
     EnvText, {"type": TEXT}, "", |text| String::from_str(text).map(EnvText::new);
     Name, {"type": TEXT}, "names are like `daily-sales` or `raw.orders_2024`", Name::from_str;
     Period, {"type": "string"}, "durations are like `200ms`, `45s` or `1h 30m`", Period::from_str;

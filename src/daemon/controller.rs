@@ -39,8 +39,9 @@ struct Controller {
     boarding: Vec<Share>,
     /// Syncs whose Jobs nothing in this process follows.
     detached: Vec<AssetId>,
-    awaiting_evaluation: HashMap<Ticket, oneshot::Sender<Arc<Record>>>,
-    awaiting_sync: HashMap<Ticket, oneshot::Sender<HandOutcome>>,
+    /// One `nagi sync` has one ticket for all of its Assets.
+    awaiting_evaluation: HashMap<(AssetId, Ticket), oneshot::Sender<Arc<Record>>>,
+    awaiting_sync: HashMap<(AssetId, Ticket), oneshot::Sender<HandOutcome>>,
 }
 
 pub async fn run(daemon: Arc<Daemon>, seat: Arc<Seat>, mut context: Context) -> Result<(), Fault> {
@@ -74,7 +75,7 @@ impl Controller {
         let with_jobs = daemon.store.look(|state| {
             let running = assets.filter_map(|asset| Some((asset, state.records.get(&asset.name)?.running.as_ref()?)));
             running
-                .filter(|(asset, run)| asset.entry_with_jobs(run).is_some())
+                .filter(|(_, run)| run.jobs.is_some())
                 .map(|(asset, run)| (asset, run.summary.id))
                 .collect::<Vec<_>>()
         });
@@ -119,12 +120,17 @@ impl Controller {
         if let Some(by) = self.clock.catch_up() {
             self.step(machine, Input::ClockStepped(by));
         }
+        if let Some(observe) = self.daemon.on_timer.get() {
+            machine.overdue(self.clock.now()).for_each(observe);
+        }
         seat.take_mail().into_iter().for_each(|message| self.handle(machine, message));
         self.step(machine, Input::Tick);
         let is_syncing = machine.syncs() > self.detached.len();
         if !is_syncing && !machine.is_evaluating() {
             seat.busy.lock().take();
             self.preparing.shrink_to_fit();
+            self.awaiting_evaluation.shrink_to_fit();
+            self.awaiting_sync.shrink_to_fit();
         } else {
             seat.busy.lock().get_or_insert_with(|| self.daemon.hold());
         }
@@ -140,7 +146,10 @@ impl Controller {
             Message::Obstructed { task, id, obstacle } if is_current(id, task) => {
                 (id, AssetInput::Obstructed(obstacle))
             }
-            Message::Granted { task, id, execution } if is_current(id, task) => (id, AssetInput::Granted(execution)),
+            Message::Granted { task, id, execution, jobs } if is_current(id, task) => {
+                jobs.into_iter().for_each(|sites| machine.apply(id, AssetInput::Sited(sites)));
+                (id, AssetInput::Granted(execution))
+            }
             Message::TaskLost { task, id } if is_current(id, task) => {
                 self.preparing.insert(id, self.daemon.start_sync(&self.seat, id, self.preparing[&id].wish));
                 return;
@@ -159,13 +168,13 @@ impl Controller {
             }
             Message::Evaluate { id, ticket, reply } => {
                 self.resume(machine, |other| other == id);
-                self.awaiting_evaluation.insert(ticket, reply);
+                self.awaiting_evaluation.insert((id, ticket), reply);
                 (id, AssetInput::Evaluate(ticket))
             }
             Message::Sync { id, order, ended, judged } => {
                 self.resume(machine, |_| true);
-                self.awaiting_sync.insert(order.ticket, ended);
-                self.awaiting_evaluation.insert(order.ticket, judged);
+                self.awaiting_sync.insert((id, order.ticket), ended);
+                self.awaiting_evaluation.insert((id, order.ticket), judged);
                 (id, AssetInput::SyncByHand(order))
             }
         };
@@ -235,15 +244,20 @@ impl Controller {
             Effect::Begin { summary, by_hand } => {
                 self.board(id, record, summary, by_hand.as_ref());
                 let stages = by_hand.map_or(Stage::ALL.to_vec(), |order| order.stages);
-                let order = Order { shares: std::mem::take(&mut self.boarding), stages, barrier: self.barrier };
+                let order = Order {
+                    shares: std::mem::take(&mut self.boarding),
+                    stages,
+                    barrier: self.barrier,
+                    has_jobs: record.running.as_ref().is_some_and(|run| run.jobs.is_some()),
+                };
                 _ = self.preparing.remove(&id).expect("a sync is prepared before it begins").order.send(order);
             }
             Effect::Answer(ticket) => {
-                _ = self.awaiting_evaluation.remove(&ticket).map(|reply| reply.send(record.clone()))
+                _ = self.awaiting_evaluation.remove(&(id, ticket)).map(|reply| reply.send(record.clone()))
             }
             Effect::Refuse(ticket) => {
-                self.awaiting_evaluation.remove(&ticket);
-                self.awaiting_sync.remove(&ticket).map(|reply| reply.send(HandOutcome::Halted));
+                self.awaiting_evaluation.remove(&(id, ticket));
+                self.awaiting_sync.remove(&(id, ticket)).map(|reply| reply.send(HandOutcome::Halted));
             }
             Effect::Report(event) => self.report(asset, record, event),
         }
@@ -254,7 +268,7 @@ impl Controller {
         let before = Some(ConditionState::all_of(&asset, record));
         self.daemon.history.add_sync(SyncEntry { before, ..SyncEntry::new(&asset.name, &summary) });
         let report = self.daemon.register_sync(&asset.name, summary.id);
-        let requester = by_hand.and_then(|order| self.awaiting_sync.remove(&order.ticket));
+        let requester = by_hand.and_then(|order| self.awaiting_sync.remove(&(id, order.ticket)));
         self.boarding.push(Share { id, asset, summary, report, requester, work: Default::default() });
     }
 

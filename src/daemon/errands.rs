@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -35,11 +35,17 @@ struct Notice {
     reserved: Vec<Name>,
 }
 
-/// The same on every machine, wherever the project's folder is.
+/// The same on every machine. A Connection is left out, since one from dbt holds that machine's paths.
 fn definition(project: &Project, asset: &Name) -> Option<String> {
     let asset = project.asset(project.place(asset)?);
-    let text = json!((&asset.conditions, &asset.on_drift, &asset.version, &asset.table)).to_string();
-    Some(blake3::hash(text.replace(&*project.dir.to_string_lossy(), "").as_bytes()).to_hex()[..16].to_owned())
+    let mut defined = json!((&asset.on_drift, &asset.conditions, &asset.version, &asset.table));
+    let steps =
+        defined[0].as_array_mut()?.iter_mut().filter_map(|entry| entry.pointer_mut("/sync/steps")?.as_array_mut());
+    steps
+        .flatten()
+        .filter_map(|step| step.get_mut("connection"))
+        .for_each(|connection| *connection = connection["name"].take());
+    Some(blake3::hash(defined.to_string().as_bytes()).to_hex()[..16].to_owned())
 }
 
 impl Daemon {
@@ -63,8 +69,17 @@ impl Daemon {
         Some(self.backend.replica()?.ask(None, json!(Notice { ticket, reserved: assets.to_vec() })))
     }
 
+    /// `None` if this member can no longer do it. The ask then stays open for the next holder.
+    async fn answer(&self, replica: &Replica, id: Uuid, asset: Name, letter: Json) -> Option<Mark> {
+        self.errands.lock().insert(id, asset.clone());
+        let _at_work = scopeguard::guard(self.hold(), |_| _ = self.errands.lock().remove(&id));
+        match self.run_for_another(&asset, letter).await {
+            Err(Gone::Elsewhere | Gone::Draining) => None,
+            done => Some(replica.answer(id, json!(done))),
+        }
+    }
+
     async fn run_for_another(&self, asset: &Name, letter: Json) -> Result<Reply, Gone> {
-        let _busy = self.hold();
         let Letter { errand, definition: expected } = serde_json::from_value(letter).map_err(|_| Gone::OtherVersion)?;
         if expected.is_some() && expected != definition(&self.roster().project, asset) {
             return Err(Gone::Outdated);
@@ -88,11 +103,6 @@ enum Taken {
 pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Context) -> Result<(), Fault> {
     let (mut turnover, mut reloads) = (replica.turnover(), daemon.reloads());
     let (mut taken, mut running) = (HashMap::<Uuid, Taken>::new(), FuturesUnordered::new());
-    // An errand that this member can no longer do stays open for the next holder.
-    let finish = |id, done: Option<Result<Reply, Gone>>| match done? {
-        Err(Gone::Elsewhere | Gone::Draining) => None,
-        done => Some(Taken::Answered(replica.answer(id, json!(done)))),
-    };
     context.ready();
     'listen: loop {
         taken.retain(|_, taken| !matches!(taken, Taken::Answered(mark) if daemon.store.is_saved(*mark)));
@@ -107,12 +117,10 @@ pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Contex
                     taken.insert(id, Taken::Reservation { _kept: daemon.reserve_here(ticket, reserved) });
                 }
                 Some(asset) if roster.locate(asset).is_some_and(|(post, _)| post.is_leased()) => {
-                    let (withdrawn, asset, letter, daemon) =
-                        (CancellationToken::new(), asset.clone(), ask.errand.clone(), &daemon);
+                    let withdrawn = CancellationToken::new();
                     taken.insert(id, Taken::Running { _cancel: withdrawn.clone().drop_guard() });
-                    running.push(async move {
-                        (id, withdrawn.run_until_cancelled(daemon.run_for_another(&asset, letter)).await)
-                    });
+                    let answer = daemon.answer(&replica, id, asset.clone(), ask.errand.clone());
+                    running.push(withdrawn.run_until_cancelled_owned(answer).map(move |mark| (id, mark.flatten())));
                 }
                 Some(_) => {}
             }
@@ -123,16 +131,13 @@ pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Contex
                 () = context.stop.cancelled() => break 'listen,
                 _ = turnover.changed() => break,
                 _ = reloads.changed() => break,
-                Some((id, done)) = running.next() => match finish(id, done) {
-                    Some(answered) => drop(taken.insert(id, answered)),
+                Some((id, answered)) = running.next() => match answered {
+                    Some(mark) => drop(taken.insert(id, Taken::Answered(mark))),
                     None => break drop(taken.remove(&id)),
                 },
             }
         }
     }
-    let rest = running.for_each(|(id, done)| async move {
-        finish(id, done);
-    });
-    _ = tokio::time::timeout(TIME_TO_ANSWER_AT_SHUTDOWN, rest).await;
+    _ = tokio::time::timeout(TIME_TO_ANSWER_AT_SHUTDOWN, running.count()).await;
     Ok(())
 }

@@ -73,7 +73,7 @@ impl Daemon {
         self.manager.reloads()
     }
 
-    /// Brings a component that gave up back now.
+    /// Starts a component that gave up, or that a command has not needed yet.
     pub fn revive(&self, post: &Post) {
         if post.is_held() && !post.subtree.node().is_running() {
             _ = self.manager.send.send(Order::Revive(post.name().clone()));
@@ -146,7 +146,10 @@ impl Manager {
             if post.is_held() && !self.charges.contains_key(post.name()) {
                 let charge = Charge { post: post.clone(), stop: None, since: Instant::now(), give_ups: 0 };
                 self.charges.insert(post.name().clone(), charge);
-                self.start(post.name());
+                // A command wakes only the components that it asks something of.
+                if self.daemon.purpose != Purpose::Command {
+                    self.start(post.name());
+                }
             }
         }
         self.charges.len() - before

@@ -22,6 +22,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -66,6 +67,8 @@ pub struct Daemon {
     pub abort: CancellationToken,
     /// A live daemon that holds what `--once` was to converge.
     pub rival: OnceLock<String>,
+    /// Told how late each timer fires.
+    pub on_timer: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
     roster: RwLock<Arc<Roster>>,
     holding: Mutex<roster::Holding>,
     /// Keeps `--once` going until it holds its Assets.
@@ -73,6 +76,8 @@ pub struct Daemon {
     running: running::RunningSyncs,
     /// Kept here too, so that a Controller that starts in the middle of a `nagi sync` knows of them.
     reservations: Mutex<HashMap<Ticket, (HashSet<Name>, Timestamp)>>,
+    /// The Asset of each errand that it is running for another member.
+    errands: Mutex<HashMap<uuid::Uuid, Name>>,
     gates: gate::Gates,
     tolerance: Tolerance,
     syncs: Pool,
@@ -122,6 +127,7 @@ impl Daemon {
             history: History::new(&config.state_dir, config.retention, is_shared),
             workshop: Workshop::new(&project),
             rival: OnceLock::new(),
+            on_timer: OnceLock::new(),
             holding: Mutex::new(holding),
             unseated: Mutex::default(),
             draining: CancellationToken::new(),
@@ -129,6 +135,7 @@ impl Daemon {
             roster: RwLock::new(Arc::new(Roster { project: project.clone(), posts: Vec::new() })),
             running: running::RunningSyncs::default(),
             reservations: Mutex::default(),
+            errands: Mutex::default(),
             gates: gate::Gates::default(),
             syncs: Pool::new(&tolerance),
             evaluations: Pool::new(&tolerance),

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Daemon, Post, seat::Message};
 use crate::{
-    model::{AssetId, Cause, Halt, Name, Record, Stage, SyncSummary},
+    model::{AssetId, Cause, Halt, Name, Outcome, Record, Stage, SyncSummary},
     reconcile::{AssetInput, HandSync, Ticket},
     store::{Mark, OpenAsk},
 };
@@ -193,20 +193,29 @@ impl Daemon {
         Ok(())
     }
 
-    /// A batch that this reservation's own sync led may have taken the Asset along.
-    fn built_by_a_batch(&self, ticket: Ticket, asset: &Name, sync: &Name) -> Option<Arc<SyncSummary>> {
-        let (roster, since) = (self.roster(), self.reservations.lock().get(&ticket)?.1);
-        let latest = self.store.look(|state| state.records.get(asset)?.latest_sync().cloned())?;
-        let is_generated = roster.project.asset(roster.project.place(asset)?).generated.is_some();
-        (is_generated && latest.cause == Cause::ByHand && latest.sync == *sync && latest.started >= since)
-            .then_some(latest)
+    fn has_lost(&self, asset: &Name) -> bool {
+        self.roster().locate(asset).is_some_and(|(post, _)| !post.is_leased())
+    }
+
+    /// The Asset's latest sync, if it already is the one that is asked for: an earlier holder began it, or
+    /// a batch that this reservation's own sync led took the Asset along.
+    fn already_made(&self, ticket: Ticket, asset: &Name, sync: &Name) -> Option<Uuid> {
+        let (roster, record) = (self.roster(), self.store.look(|state| state.records.get(asset).cloned())?);
+        let latest = record.latest_sync()?;
+        let is_in_batch = roster.project.asset(roster.project.place(asset)?).generated.is_some()
+            && self.reservations.lock().get(&ticket).is_some_and(|(_, since)| latest.started >= *since)
+            && (&latest.cause, &latest.sync) == (&Cause::ByHand, sync);
+        let is_inherited =
+            record.running.as_ref().or(record.unjudged.as_ref()).is_some_and(|run| run.ticket == Some(ticket.0));
+        (is_in_batch || is_inherited).then_some(latest.id)
     }
 
     async fn sync_here(&self, asset: &Name, order: &HandSync, sync: &Name) -> Result<Reply, Gone> {
-        if self.built_by_a_batch(order.ticket, asset, sync).is_some() {
-            let record = Some(self.evaluate_here(asset).await?);
-            if let Some(summary) = self.built_by_a_batch(order.ticket, asset, sync) {
-                return Ok(Reply { outcome: Some(HandOutcome::Ran(summary)), record });
+        if let Some(id) = self.already_made(order.ticket, asset, sync) {
+            let record = self.evaluate_here(asset).await?;
+            let is_done = |last: &Arc<SyncSummary>| last.id == id && last.outcome != Some(Outcome::Interrupted);
+            if let Some(summary) = record.last_sync.clone().filter(is_done) {
+                return Ok(Reply { outcome: Some(HandOutcome::Ran(summary)), record: Some(record) });
             }
         }
         for _ in 0..TRIES {
@@ -222,6 +231,12 @@ impl Daemon {
                 Err(_) => Ok(has_ended.try_recv().unwrap_or(HandOutcome::Stopped)),
             };
             let outcome = match outcome {
+                // The next holder takes its Job over, or runs it again.
+                Ok(HandOutcome::Ran(summary))
+                    if summary.outcome == Some(Outcome::Interrupted) && self.has_lost(asset) =>
+                {
+                    return Err(Gone::Elsewhere);
+                }
                 Ok(HandOutcome::Stopped) if self.draining.is_cancelled() => return Err(Gone::Draining),
                 Ok(HandOutcome::Stopped) | Err(_) => continue,
                 Ok(outcome) => outcome,

@@ -151,9 +151,11 @@ impl Daemon {
                     && is_same_tenure(seat.tenure.as_ref(), tenure)
                     && (Arc::ptr_eq(&seat.component, component) || seat.component == *component)
             };
-            let held = || tenure.map(|tenure| (tenure.clone(), self.hold()));
+            let busy = || (tenure.is_some() && self.purpose != Purpose::Command).then(|| self.hold());
             let kept = running.get(component.name()).copied().filter(is_unchanged).cloned();
-            kept.unwrap_or_else(|| self.new_post(Seat::new(component.clone(), policy, selected, held())))
+            kept.unwrap_or_else(|| {
+                self.new_post(Seat::new(component.clone(), policy, selected, tenure.cloned(), busy()))
+            })
         });
         Roster { posts: posts.collect(), project }
     }

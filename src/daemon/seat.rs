@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Busy, HandOutcome};
 use crate::{
-    model::{AssetId, Component, Evaluation, Policy, Record},
+    model::{AssetId, Component, Evaluation, JobSites, Policy, Record},
     process::Tenure,
     reconcile::{AssetInput, HandSync, Machine, Obstacle, Ticket},
     store::Mark,
@@ -31,6 +31,7 @@ pub enum Message {
         task: u64,
         id: AssetId,
         execution: Uuid,
+        jobs: Option<JobSites>,
     },
     /// It ended before its sync began.
     TaskLost {
@@ -76,9 +77,9 @@ impl Seat {
         component: Arc<Component>,
         policy: Policy,
         selected: Vec<bool>,
-        held: Option<(Arc<Tenure>, Busy)>,
+        tenure: Option<Arc<Tenure>>,
+        busy: Option<Busy>,
     ) -> Self {
-        let (tenure, busy) = held.unzip();
         let (busy, mailbox) = (Mutex::new(busy), Mutex::new(tenure.is_some().then(Vec::new)));
         Self { component, policy, selected, tenure, machine: Mutex::default(), busy, mailbox, arrived: Notify::new() }
     }

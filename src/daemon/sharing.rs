@@ -9,7 +9,7 @@ use std::{
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 
-use super::{Daemon, Purpose, Roster, roster::Holding, seat::Message};
+use super::{Daemon, Gone, Purpose, Roster, roster::Holding, seat::Message};
 use crate::{
     model::{Event, Name, Project, text::count},
     reconcile::{Share, allot, bundles, keep_debts_of_dropped_edges},
@@ -145,7 +145,12 @@ impl Sharing {
                 Standing::Held(holder) if holder == me && !is_leaving() => kept.extend(bundle.assets.iter().cloned()),
                 Standing::Free => claims.push(bundle.assets.clone()),
                 Standing::PartlyHeld(holder) if holder == me => claims.push(bundle.assets.clone()),
-                _ => self.meet(bundle, &roll),
+                _ => {}
+            }
+        }
+        for (at, bundle) in division.bundles.iter().enumerate().filter(|&(at, _)| standings[at] != Standing::Held(me)) {
+            if wanted[at] || bundle.is_selected {
+                self.meet(bundle, &roll, &division.edition);
             }
         }
         if daemon.purpose == Purpose::Once {
@@ -164,7 +169,7 @@ impl Sharing {
 
         if self.trade.is_none() && tenure.is_some() {
             claims.retain(|_| !is_draining);
-            let releases = self.releases(division, roster, &kept, &claims, &asked);
+            let releases = self.releases(division, roster, &kept, &claims);
             if !(claims.is_empty() && releases.is_empty()) {
                 self.trade = Some((self.replica.trade(releases.clone(), claims), releases.into_iter().collect()));
             }
@@ -257,13 +262,28 @@ impl Sharing {
     }
 
     /// Says who is in the way. `--once` waits for a daemon that is dead, and gives way to one that is not.
-    fn meet(&mut self, bundle: &Bundle, roll: &Roll) {
+    fn meet(&mut self, bundle: &Bundle, roll: &Roll, edition: &String) {
         let mut holders = bundle.assets.iter().filter_map(|name| roll.holder(name));
         let Some((id, member)) = holders.find(|(id, _)| *id != self.replica.id) else { return };
         let is_once = self.daemon.purpose == Purpose::Once;
+        let is_other_daemon = member.edition.as_ref().is_some_and(|other| other != edition);
+        if is_other_daemon && member.seems_alive() && bundle.assets.iter().any(|name| !roll.holders.contains_key(name))
+        {
+            // Its project lacks these Assets, and nobody else can have them while it holds their neighbours.
+            let is_unheld = |name: &Name| !roll.holders.contains_key(name) && bundle.assets.contains(name);
+            for (ask, _) in roll.asks.iter().filter(|(_, ask)| ask.asset.as_ref().is_some_and(is_unheld)) {
+                self.replica.settle_own(*ask, serde_json::json!(Err::<(), _>(Gone::Outdated)));
+            }
+        }
         let first = *self.met.entry(id).or_insert_with(|| {
             if is_once || (self.daemon.purpose == Purpose::Command && !member.seems_alive()) {
                 tracing::info!("waiting for {}, whose lease lasts up to {}s", member.name, member.lease.as_secs());
+            }
+            if self.daemon.purpose == Purpose::Serve && is_other_daemon {
+                tracing::warn!(
+                    "{} runs another project or selection, and keeps what it holds until it goes",
+                    member.name
+                );
             }
             member.renewal
         });
@@ -279,7 +299,6 @@ impl Sharing {
         roster: &Roster,
         kept: &HashSet<Name>,
         claims: &[Vec<Name>],
-        asked: &HashSet<&Name>,
     ) -> Vec<Name> {
         let (daemon, is_draining) = (&self.daemon, self.daemon.draining.is_cancelled());
         let completing: HashSet<&Name> = claims.iter().flatten().collect();
@@ -289,13 +308,14 @@ impl Sharing {
             return Vec::new();
         }
         self.must_look_again = true;
-        let syncing: HashSet<Name> = daemon.syncing().into_iter().collect();
+        // An errand's answer must go into the log first, or the next holder would repeat it.
+        let mut at_work: HashSet<Name> = daemon.syncing().into_iter().collect();
+        at_work.extend(daemon.errands.lock().values().cloned());
         let has_controller = |&number: &usize| {
             let post = &roster.posts[number];
             if is_draining { post.subtree.node().is_running() } else { post.is_held() }
         };
-        // An errand's answer must be in the log first, or the next holder would repeat it.
-        let is_at_work = |name: &Name| syncing.contains(name) || (is_draining && asked.contains(name));
+        let is_at_work = |name: &Name| at_work.contains(name);
         let quiet = division.bundles.iter().filter(|bundle| {
             bundle.assets.iter().any(|name| spare.contains(name))
                 && !bundle.components.iter().any(has_controller)

@@ -1,6 +1,6 @@
 //! The task of one sync. It belongs to the pool of syncs, and not to the Controller that asked for it.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     model::{Asset, AssetId, Outcome, Run, Stage, SyncSummary},
     process::Tenure,
+    reconcile::Obstacle,
     store::{
         Mark,
         history::{SyncEntry, WorkDone},
@@ -39,6 +40,7 @@ pub struct Order {
     pub stages: Vec<Stage>,
     /// What must be on disk first.
     pub barrier: Mark,
+    pub has_jobs: bool,
 }
 
 /// One Asset's part in a sync.
@@ -62,14 +64,23 @@ impl Daemon {
     pub(super) fn start_sync(self: &Arc<Self>, seat: &Arc<Seat>, id: AssetId, wish: Wish) -> SyncTask {
         let (daemon, seat, asset) = (self.clone(), seat.clone(), seat.component.asset(id).clone());
         let (task, (order, mut ordered)) = (self.serial(), oneshot::channel::<Order>());
-        // A sync that may have to wait for dbt Cloud holds no turn meanwhile.
+        // A sync that may have to wait for dbt Cloud or a Job holds no turn meanwhile.
         let asks_cloud =
             !wish.force && asset.dbt_node(wish.entry).is_some_and(|node| node.project.cloud_credentials.is_some());
-        let preparation = (!asks_cloud).then(|| Preparation::begin(self, &asset, wish));
+        let has_jobs = asset.has_jobs();
+        let preparation = (!asks_cloud && !has_jobs).then(|| Preparation::begin(self, &asset, wish));
         self.syncs.start_job(format!("sync:{}", asset.name), Allowance::Unlimited, move |_| async move {
             let lost = scopeguard::guard((), |()| seat.send(Message::TaskLost { task, id }));
             let waits_for = |obstacle| seat.send(Message::Obstructed { task, id, obstacle });
+            let mut jobs = None;
             let prepare = async {
+                if has_jobs {
+                    let waits_for_job = |job| {
+                        tracing::warn!(asset = %asset.name, "waits for {}", Obstacle::Job(String::clone(&job)));
+                        waits_for(Obstacle::Job(job));
+                    };
+                    jobs = Box::pin(daemon.workshop.cluster.wait_for_strays(&asset, wish.entry, waits_for_job)).await;
+                }
                 if asks_cloud {
                     Box::pin(daemon.wait_for_dbt_cloud(&[&asset], &waits_for)).await;
                 }
@@ -84,7 +95,7 @@ impl Daemon {
                 prepared = AssertUnwindSafe(prepare).catch_unwind() => prepared,
             };
             let execution = prepared.as_ref().map_or_else(|_| Uuid::now_v7(), |prepared| prepared.id);
-            seat.send(Message::Granted { task, id, execution });
+            seat.send(Message::Granted { task, id, execution, jobs });
             let Ok(mut order) = ordered.await else { return };
             scopeguard::ScopeGuard::into_inner(lost);
             let tenure = seat.tenure().clone();
@@ -112,26 +123,30 @@ impl Daemon {
     /// Goes on with a sync from the Job that another process, or an earlier task, left running.
     pub(super) fn resume_sync(self: &Arc<Self>, seat: &Seat, id: AssetId, run: &Run) {
         let (daemon, tenure, asset) = (self.clone(), seat.tenure().clone(), seat.component.asset(id).clone());
-        let (summary, mut report) = (run.summary.clone(), self.register_sync(&asset.name, run.summary.id));
-        report.outcome = Some(Outcome::Interrupted);
-        let Some(entry) = asset.entry_with_jobs(run) else { return };
-        report.can_resume = true;
-        let preparation = Preparation::begin(self, &asset, Wish { entry, remaining_path: Duration::MAX, force: false });
+        let (run, mut report) = (run.clone(), self.register_sync(&asset.name, run.summary.id));
+        (report.outcome, report.can_resume) = (Some(Outcome::Interrupted), true);
+        let wish = |entry| Wish { entry, remaining_path: Duration::MAX, force: false };
+        let preparation =
+            asset.entry_with_jobs(&run).map(|entry| (entry, Preparation::begin(self, &asset, wish(entry))));
         self.syncs.start_job(format!("sync:{}", asset.name), Allowance::Unlimited, move |_| async move {
-            tracing::info!(asset = %asset.name, "taking over sync `{}`, which runs as a Job", summary.sync);
-            let prepare = preparation.finish(&daemon, &asset, || summary.id, drop);
-            let Some(prepared) = daemon.while_it_may_start(&tenure, prepare).await else { return };
-            let job = daemon.job(&asset, entry, &Stage::ALL, &prepared, &tenure);
-            let resumed = match AssertUnwindSafe(job.resume().boxed()).catch_unwind().await {
-                Ok(resumed) => resumed,
-                Err(panic) => Some((Outcome::Failed(panic_message(&*panic)), Vec::new())),
-            };
-            report.can_resume = resumed.is_some();
-            let (outcome, stages) = resumed.unwrap_or((Outcome::Interrupted, Vec::new()));
-            report.outcome = Some(outcome);
-            let work = WorkDone { stages, log_bytes: prepared.log.length(), ..WorkDone::default() };
-            prepared.release();
-            daemon.record_end(Share { id, asset, summary, report, requester: None, work }, &tenure);
+            tracing::info!(asset = %asset.name, "taking over sync `{}`, which runs as a Job", run.summary.sync);
+            let (mut resumed, mut work) = (None, WorkDone::default());
+            if let Some((entry, preparation)) = preparation {
+                let prepare = preparation.finish(&daemon, &asset, || run.summary.id, drop);
+                let Some(prepared) = daemon.while_it_may_start(&tenure, prepare).await else { return };
+                let job = daemon.job(&asset, entry, &Stage::ALL, &prepared, &tenure);
+                let failed = |panic: Box<dyn Any + Send>| Some((Outcome::Failed(panic_message(&*panic)), Vec::new()));
+                resumed = AssertUnwindSafe(job.resume().boxed()).catch_unwind().await.unwrap_or_else(failed);
+                work.log_bytes = prepared.log.length();
+                prepared.release();
+            }
+            if let Some((outcome, stages)) = resumed {
+                (report.outcome, work.stages) = (Some(outcome), stages);
+            } else {
+                let outwait = daemon.workshop.cluster.outwait(&asset.name, &run).boxed();
+                report.can_resume = daemon.while_it_may_start(&tenure, outwait).await.is_none();
+            }
+            daemon.record_end(Share { id, asset, summary: run.summary, report, requester: None, work }, &tenure);
         });
     }
 
@@ -187,7 +202,7 @@ impl Daemon {
         let Some(Share { asset, report, work, .. }) = order.shares.last_mut() else { return };
         let job = self.job(asset, entry, &order.stages, &prepared, tenure);
         // A Job is found again by the id in the record.
-        report.can_resume = job.repair.has_jobs();
+        report.can_resume = order.has_jobs;
         let barrier = if report.can_resume { self.store.mark() } else { order.barrier };
         let count = async || self.workshop.count_rows(&[(asset, prepared.id)], &tenure.cut).await[0];
         let Some(rows_before) = self.when_saved(barrier, tenure, count()).await.filter(|_| !self.is_halted(asset))

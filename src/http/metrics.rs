@@ -14,10 +14,13 @@ use crate::{
     supervise::Outline,
 };
 
+const LATENESS: [f64; 9] = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
+
 pub struct Counters {
     syncs: IntCounterVec,
     verdicts: IntCounterVec,
     durations: Histogram,
+    lateness: Histogram,
     /// Held while an answer about every Asset is worked out.
     pub aside: Arc<tokio::sync::Mutex<()>>,
 }
@@ -48,8 +51,18 @@ impl Counters {
                 HistogramOpts::new("nagi_sync_duration_seconds", "How long syncs took.").buckets(buckets),
             )
             .expect(VALID),
+            lateness: Histogram::with_opts(
+                HistogramOpts::new(
+                    "nagi_timer_lateness_seconds",
+                    "How long after their time polls and retries came due.",
+                )
+                .buckets(LATENESS.into()),
+            )
+            .expect(VALID),
             aside: Default::default(),
         });
+        let lateness = counters.lateness.clone();
+        _ = daemon.on_timer.set(Box::new(move |late| lateness.observe(late.as_secs_f64())));
         let counting = counters.clone();
         daemon.observe(move |_, event| match event {
             Event::SyncEnded(sync) => {
@@ -76,6 +89,7 @@ fn render(scene: &Scene, daemon: &Daemon, counters: &Counters) -> prometheus::Re
     registry.register(Box::new(counters.syncs.clone()))?;
     registry.register(Box::new(counters.verdicts.clone()))?;
     registry.register(Box::new(counters.durations.clone()))?;
+    registry.register(Box::new(counters.lateness.clone()))?;
     let gauge = |name, help, labels: &[&str]| {
         let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
         registry.register(Box::new(gauge.clone())).map(|()| gauge)

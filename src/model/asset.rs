@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Connection, Cron, DbtNode, DbtTest, Env, Generated, Name, Period, Run, Zone, sql::ReadOnlyQuery};
+use super::{Args, Connection, Cron, DbtNode, DbtTest, Env, Generated, Name, Period, Run, Zone, sql::ReadOnlyQuery};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Hash, Serialize)]
@@ -61,7 +61,11 @@ impl Asset {
         generated.chain(0..self.on_drift.len()).find(|&entry| self.on_drift[entry].sync.is_some())
     }
 
-    /// The entry of a running sync, if that has Jobs.
+    pub fn has_jobs(&self) -> bool {
+        self.on_drift.iter().flat_map(|entry| &entry.sync).any(Repair::has_jobs)
+    }
+
+    /// The entry of a running sync, if that still has Jobs.
     pub fn entry_with_jobs(&self, run: &Run) -> Option<usize> {
         let fits = |&entry: &usize| {
             let sync = self.on_drift.get(entry).and_then(|entry| entry.sync.as_ref());
@@ -204,8 +208,7 @@ pub enum AgeSource {
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize)]
 pub struct Command {
-    /// Never empty.
-    pub args: Vec<String>,
+    pub args: Args,
     /// The Identity's variables, overlaid with the command's own.
     #[serde(skip_serializing_if = "Env::is_empty")]
     pub env: Env,

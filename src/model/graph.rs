@@ -87,7 +87,8 @@ pub type Cycle = Vec<Name>;
 /// Splits Assets, sorted by name, into components, and gives the place of each Asset.
 /// Upstreams that name no Asset are passed over.
 pub(super) fn split(assets: Vec<Arc<Asset>>) -> Result<(Vec<Component>, Vec<Place>), Vec<Cycle>> {
-    let by_name: HashMap<&Name, usize> = assets.iter().enumerate().map(|(at, asset)| (&asset.name, at)).collect();
+    let by_name: foldhash::HashMap<&Name, usize> =
+        assets.iter().enumerate().map(|(at, asset)| (&asset.name, at)).collect();
     let mut whole = DiGraph::<(), ()>::with_capacity(assets.len(), assets.len());
     let mut joined = UnionFind::new(assets.len());
     assets.iter().for_each(|_| _ = whole.add_node(()));

@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
+mod args;
 mod asset;
 mod config;
 mod connection;
@@ -17,6 +18,7 @@ pub mod text;
 mod time;
 mod verdict;
 
+pub use args::*;
 pub use asset::*;
 pub use config::*;
 pub use connection::*;

@@ -255,6 +255,17 @@ pub struct Run {
     pub entry: Option<usize>,
     /// The conditions that it must not break.
     pub ready_before: Vec<usize>,
+    /// Of the request, for a sync by hand.
+    pub ticket: Option<u64>,
+    pub jobs: Option<Box<JobSites>>,
+}
+
+/// Where a sync's Jobs are, whatever the project or the machine's defaults say by the time they are looked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSites {
+    pub namespaces: Vec<String>,
+    /// This long after the sync's start, none is left.
+    pub life: Duration,
 }
 
 /// A guardrail's suspension. A person's is a [`Halt`].

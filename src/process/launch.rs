@@ -58,7 +58,7 @@ impl Launch<'_> {
 
         // Given a bare name and an environment of its own, std forks, which is several times slower
         // than the posix_spawn that it uses for a path.
-        let name = &self.command.args[0];
+        let name = self.command.args.program();
         let program = if name.contains('/') {
             self.dir.join(name)
         } else {
@@ -67,7 +67,12 @@ impl Launch<'_> {
             which::which_in(name, folders.ok(), self.dir).map_err(|_| "it is not on PATH")?
         };
         let mut command = tokio::process::Command::new(program);
-        command.args(&self.command.args[1..]).current_dir(self.dir).env_clear().envs(variables).process_group(0);
+        command
+            .args(self.command.args.iter().skip(1))
+            .current_dir(self.dir)
+            .env_clear()
+            .envs(variables)
+            .process_group(0);
         Ok(command)
     }
 }

@@ -96,7 +96,8 @@ impl Machine {
             match (matches!(self.node(id).activity, Activity::Idle), self.decide(id)) {
                 (true, Decision::Sync(choice)) if self.parks(id, choice.entry) => {}
                 (true, Decision::Sync(choice)) => {
-                    let preparing = Preparing { entry: choice.entry, has_slot: true, obstacle: None, granted: None };
+                    let preparing =
+                        Preparing { entry: choice.entry, has_slot: true, obstacle: None, granted: None, jobs: None };
                     self.set_activity(id, Activity::Preparing(Box::new(preparing)));
                     let remaining_path = self.ranks.remaining_path(id);
                     let force = self.node(id).hand_sync().is_some_and(|order| order.force);

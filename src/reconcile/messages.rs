@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{AssetId, Evaluation, Event, Name, Outcome, Record, Stage, SyncSummary};
+use crate::model::{AssetId, Evaluation, Event, JobSites, Name, Outcome, Record, Stage, SyncSummary};
 
 #[derive(Debug)]
 pub enum Input {
@@ -25,6 +25,8 @@ pub enum AssetInput {
     Evaluated(Evaluation),
     /// A sync that is being prepared has to wait, and gives its slot up meanwhile.
     Obstructed(Obstacle),
+    /// Where the Jobs of the sync that is being prepared will run.
+    Sited(JobSites),
     /// Answers [`Effect::Prepare`], with the id that the sync will have.
     Granted(Uuid),
     /// Answers [`Effect::Begin`]. `None` if the sync backed out before its first step.
@@ -71,6 +73,8 @@ pub enum Obstacle {
     Disk(String),
     /// A dbt Cloud job, or why it is not known whether one runs.
     DbtCloud(String),
+    /// A Kubernetes Job that an earlier sync left.
+    Job(String),
 }
 
 impl fmt::Display for Obstacle {
@@ -81,6 +85,7 @@ impl fmt::Display for Obstacle {
             Self::Lock(Some(pid)) => write!(f, "its lock, held by a sync that outlived its daemon (process {pid})"),
             Self::Lock(None) => f.write_str("its lock, held by a sync that outlived its daemon"),
             Self::Resources => f.write_str("free file descriptors or processes"),
+            Self::Job(job) => write!(f, "the Job {job}, which an earlier sync left"),
             Self::DbtCloud(what) => write!(f, "dbt Cloud: {what}"),
             Self::Disk(cause) => write!(f, "the state to be writable: {cause}"),
         }

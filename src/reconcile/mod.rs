@@ -90,6 +90,11 @@ impl Machine {
         match input {
             AssetInput::Evaluated(evaluation) => self.finish_evaluation(id, evaluation),
             AssetInput::Obstructed(obstacle) => self.note_obstacle(id, obstacle),
+            AssetInput::Sited(sites) => {
+                if let Activity::Preparing(preparing) = &mut node.activity {
+                    preparing.jobs = Some(Box::new(sites));
+                }
+            }
             AssetInput::Granted(execution) => self.note_grant(id, execution),
             AssetInput::SyncEnded(outcome) => self.finish_sync(id, outcome),
             AssetInput::Halted(halted) => node.halted = halted,

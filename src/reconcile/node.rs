@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{HandSync, Obstacle, Ticket, Urgency, batches::Part};
-use crate::model::{Generations, Record, Verdict};
+use crate::model::{Generations, JobSites, Record, Verdict};
 
 /// Numbers changes in the order in which they began. A change keeps its number all the way down.
 pub type Wave = u64;
@@ -166,6 +166,7 @@ pub struct Preparing {
     pub has_slot: bool,
     pub obstacle: Option<Obstacle>,
     pub granted: Option<Uuid>,
+    pub jobs: Option<Box<JobSites>>,
 }
 
 #[derive(Default)]

@@ -96,6 +96,12 @@ impl Machine {
             definition: asset.definition().cloned(),
             entry: Some(entry),
             ready_before,
+            ticket: by_hand.as_ref().map(|order| order.ticket.0),
+            jobs: if let Activity::Preparing(preparing) = &self.node(id).activity {
+                preparing.jobs.clone()
+            } else {
+                None
+            },
         };
         let precedes_first_version = asset.version.is_some() && self.record(id).version.is_none();
         let can_be_worked_out = motive == Motive::Owed && asset.min_sync_interval.is_none() && !precedes_first_version;

@@ -1,12 +1,14 @@
 //! When each Asset next wakes. An Asset that could do nothing on waking has no timer.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Machine, Mode, Urgency, Wait,
     node::{Activity, Due},
 };
-use crate::model::{Asset, AssetId, fingerprint, next_poll};
+use crate::model::{Asset, AssetId, between, fingerprint, next_poll};
 
 impl Machine {
     pub(super) fn polls(&self) -> bool {
@@ -32,6 +34,11 @@ impl Machine {
             before.map(|before| self.timers.remove(&(before, id)));
             self.timers.extend(at.map(|at| (at, id)));
         }
+    }
+
+    /// For each timer that is due, how long it has been.
+    pub fn overdue(&self, now: Timestamp) -> impl Iterator<Item = Duration> {
+        self.timers.iter().take_while(move |(at, _)| *at <= now).map(move |(at, _)| between(*at, now))
     }
 
     pub(super) fn fire_timers(&mut self) {

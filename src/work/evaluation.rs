@@ -61,7 +61,7 @@ impl Workshop {
 
     async fn check_command(&self, command: &Command, bounds: Bounds<'_>) -> Finding {
         let (ending, stderr) = run_captured(&self.launch(command), bounds, None).await;
-        let reason = || ending.describe(&command.args[0], bounds.timeout, &stderr);
+        let reason = || ending.describe(command.args.program(), bounds.timeout, &stderr);
         match ending {
             Ending::Exited(0) => Finding::READY,
             Ending::Exited(_) => Finding::drifted(reason()),

@@ -25,7 +25,7 @@ pub struct Workshop {
     pub warehouses: Warehouses,
     digests: Arc<files::Digests>,
     dbt_tests: dbt::TestRuns,
-    cluster: kubernetes::Cluster,
+    pub cluster: kubernetes::Cluster,
 }
 
 impl Workshop {

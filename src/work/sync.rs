@@ -35,15 +35,6 @@ pub struct SyncJob<'a> {
 pub(super) type StepFailure = (Option<GaveUp>, String);
 
 impl SyncJob<'_> {
-    /// The stages in order, up to the first that does not succeed.
-    pub async fn run(&self) -> (Outcome, Vec<StageDone>) {
-        if let Some(later_job) = self.steps().position(|step| self.job(step).is_some()).filter(|&at| at > 0) {
-            let job = self.steps().nth(later_job).and_then(|step| self.job(step)).expect("it has just been found");
-            self.tenure.cut.run_until_cancelled(Box::pin(job.wait_for_earlier_sync())).await;
-        }
-        self.run_steps().await
-    }
-
     /// Goes on from the last Job that an earlier process started for this sync. `None` if there is none.
     pub async fn resume(&self) -> Option<(Outcome, Vec<StageDone>)> {
         for job in self.repair.steps.iter().rev().filter_map(|step| self.job(step)) {
@@ -54,7 +45,7 @@ impl SyncJob<'_> {
             // The pod's log is copied again from its start.
             _ = self.log.file.set_len(log_length.min(self.log.length()));
             let stages: Vec<Stage> = stages.into_iter().skip_while(|&stage| stage != job.stage).collect();
-            return Some(SyncJob { stages: &stages, ..*self }.run_steps().await);
+            return Some(SyncJob { stages: &stages, ..*self }.run().await);
         }
         None
     }
@@ -74,7 +65,8 @@ impl SyncJob<'_> {
         _ = writeln!(&self.log.file, "{text}");
     }
 
-    async fn run_steps(&self) -> (Outcome, Vec<StageDone>) {
+    /// The stages in order, up to the first that does not succeed.
+    pub async fn run(&self) -> (Outcome, Vec<StageDone>) {
         let deadline = self.repair.timeout.map(|whole| Instant::now() + *whole);
         let mut done: Vec<StageDone> = Vec::new();
         for step in self.steps() {
@@ -145,7 +137,7 @@ impl SyncJob<'_> {
             Ending::Signalled(_) if is_shutting_down(self.draining).await => Some(GaveUp::Cancelled),
             _ => None,
         };
-        let reason = ending.describe(&command.args[0], bounds.timeout, &self.log.tail(output_start));
+        let reason = ending.describe(command.args.program(), bounds.timeout, &self.log.tail(output_start));
         if matches!(ending, Ending::CouldNotRun(_)) {
             _ = writeln!(&self.log.file, "{reason}");
         }

@@ -42,7 +42,7 @@ impl Workshop {
         };
         let (ending, stderr) = run_captured(&self.launch(command), bounds, Some(&mut take)).await;
         if ending != Ending::Exited(0) {
-            return Err(ending.describe(&command.args[0], bounds.timeout, &stderr));
+            return Err(ending.describe(command.args.program(), bounds.timeout, &stderr));
         }
         // What a command with secrets prints is not stored, in case it echoes one.
         let has_secrets = command.env.values().any(|value| value.variables().next().is_some());

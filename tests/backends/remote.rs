@@ -41,6 +41,10 @@ fn sync_and_evaluate_run_on_the_holder_and_each_asset_syncs_once() {
     laptop.asset_with("c", &["b"], json!({"version": {"type": "Files", "paths": ["c.data"]}}));
     let refused = laptop.run("sync --select c --auto-approve").exits(1).json();
     assert!(refused[0]["reason"].as_str().unwrap().contains("other definitions"), "{refused}");
+    laptop.asset("unknown-there", &["c"]);
+    laptop.run("trigger unknown-there").fails_with("other definitions");
+    laptop.run("serve halt").exits(0);
+    laptop.run("serve resume").exits(0);
 }
 
 #[test]

@@ -44,6 +44,7 @@ fn a_draining_replica_keeps_only_what_is_syncing() {
     project.until_state("a0", "syncing");
     let second = project.on("2").serve("");
     first.signal(Signal::TERM);
+    project.on("laptop").run("trigger a1 a2").exits(0);
     until_shares(&project, &[(&first, 1), (&second, 2)]);
     project.remove("a0.hold");
     assert_eq!(first.exit_code(), Some(0));

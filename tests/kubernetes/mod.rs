@@ -182,9 +182,43 @@ fn a_job_that_the_state_has_forgotten_is_waited_for() {
     project.remove(".nagi/state.jsonl");
     let _daemon = project.serve("");
     project.until_file("daemon.log", "which an earlier sync left");
-    assert_eq!((cluster.jobs().len(), &*project.read("pres")), (1, "pre"));
+    project.run("serve halt").exits(0);
     cluster.exit(&pod, 0, "Completed");
+    sleep(Duration::from_secs(4));
+    assert_eq!((cluster.jobs().len(), &*project.read("pres")), (1, "pre"));
+    project.run("serve resume").exits(0);
     until("the next one starts", || cluster.jobs().len() == 2);
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_job_whose_step_is_gone_is_waited_for() {
+    let (project, cluster) = project_with(json!({"run": job(json!({}))}));
+    let daemon = project.serve("");
+    let pod = cluster.pending_pod();
+    drop(daemon);
+    project.declare("Sync", "A_1", json!({"run": step("touch ok")}));
+    let _daemon = project.serve("");
+    project.until_file("daemon.log", "which an earlier sync left");
+    assert!(!project.has("ok"));
+    cluster.exit(&pod, 0, "Completed");
+    project.until_ready();
+}
+
+#[test]
+#[ignore = "needs Kubernetes and the S3 server"]
+fn a_sync_by_hand_whose_holder_dies_is_answered_from_the_same_job() {
+    let ((mut project, cluster), bucket) = (project_with(json!({"run": job(json!({}))})), Bucket::s3());
+    bucket.attach(&mut project, json!({}));
+    project.write("ok", "");
+    let first = project.on("1").serve("");
+    project.until_ready();
+    let mut sync = project.on("laptop").spawn("sync --select A_1 --auto-approve");
+    let pod = cluster.pending_pod();
+    drop(first);
+    project.until_file("daemon.log", "taking over");
+    cluster.exit(&pod, 0, "Completed");
+    assert_eq!((sync.exit_code(), cluster.jobs().len()), (Some(0), 1));
 }
 
 #[test]

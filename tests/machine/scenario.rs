@@ -102,7 +102,7 @@ pub fn number(name: &str) -> usize {
 }
 
 fn command() -> Command {
-    Command { args: vec!["simulated".to_owned()], env: Default::default() }
+    Command { args: ["simulated"].into_iter().collect(), env: Default::default() }
 }
 
 /// Adds an `onDrift` entry with one condition and, if it is named, a sync.

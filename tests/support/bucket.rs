@@ -187,14 +187,6 @@ impl Gcs {
                 self.objects.insert(key, (body, Timestamp::now(), Instant::now()));
                 stamp.into_response()
             }
-            (Method::POST, _) if query.contains_key("delete") => {
-                let keys =
-                    str::from_utf8(&body).unwrap().split("<Key>").skip(1).map(|rest| rest.split('<').next().unwrap());
-                let deleted = keys
-                    .inspect(|key| _ = self.objects.remove(*key))
-                    .map(|key| format!("<Deleted><Key>{key}</Key></Deleted>"));
-                format!("<DeleteResult>{}</DeleteResult>", deleted.collect::<String>()).into_response()
-            }
             (Method::DELETE, Some(_)) => {
                 self.objects.remove(&key);
                 StatusCode::NO_CONTENT.into_response()

@@ -135,7 +135,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn fill(&mut self, template: &Template, subject: &Subject) -> Option<String> {
-        template.fill(&subject.values, self.problems)
+        template.fill(&subject.values, self.problems).map(String::from)
     }
 
     pub(super) fn command(
@@ -146,7 +146,10 @@ impl Resolver<'_> {
         subject: &Subject,
     ) -> Command {
         let env = self.env(own_env, identity, subject);
-        Command { args: args.iter().map(|arg| self.fill(arg, subject).unwrap_or_default()).collect(), env }
+        Command {
+            args: args.iter().map(|arg| arg.fill(&subject.values, self.problems).unwrap_or_default()).collect(),
+            env,
+        }
     }
 
     pub(super) fn env(

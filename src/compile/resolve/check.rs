@@ -12,7 +12,6 @@ use crate::{
     model::{
         AgeSource, Check, Command, Condition, Period, Severity, Version, VersionSource,
         sql::{Dialect, ReadOnlyQuery},
-        text::one_line,
     },
 };
 
@@ -21,8 +20,8 @@ impl Resolver<'_> {
     pub(super) fn check_conditions(&mut self, specs: &[ConditionSpec]) {
         let mut seen = HashMap::new();
         for ConditionSpec { name, interval, check, .. } in specs {
-            if let Some(first) = seen.insert(&name.value, name.span) {
-                let problem = self.problems.at(name.span, format!("two conditions here are named `{}`", name.value));
+            if let Some(first) = seen.insert(&name.0, name.span) {
+                let problem = self.problems.at(name.span, format!("two conditions here are named `{}`", name.0));
                 problem.see(first, "the other one").hint("give each its own name");
             }
             match check {
@@ -49,7 +48,7 @@ impl Resolver<'_> {
             }
         };
         Some(Condition {
-            name: one_line(&spec.name, 200).into(),
+            name: spec.name.0.clone(),
             check,
             interval: spec.interval.as_ref().and_then(|tried| tried.0).map(|interval| interval.0),
             check_at: spec.check_at.clone(),

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::model::{Asset, Config, Connection, Cycle, Kind, Name, Project, Resource, text::count};
 
-type Declared<'d> = HashMap<(Kind, &'d str), (&'d Metadata, &'d Body)>;
+type Declared<'d> = foldhash::HashMap<(Kind, &'d str), (&'d Metadata, &'d Body)>;
 
 struct Resolver<'d> {
     dir: &'d std::path::Path,
@@ -50,7 +50,7 @@ pub fn project(
     documents: &Documents,
     problems: &mut Problems,
 ) -> Option<Project> {
-    let mut declared = Declared::with_capacity(documents.sound.len());
+    let mut declared = Declared::with_capacity_and_hasher(documents.sound.len(), Default::default());
     let mut resources = Vec::with_capacity(documents.sound.len());
     let mut origins = Vec::new();
     let mut unique = Vec::with_capacity(documents.sound.len());

@@ -6,7 +6,7 @@ use super::EnvSpec;
 use crate::{
     compile::{
         template::Template,
-        values::{At, Interval, Several, Tried},
+        values::{At, Interval, Label, Several, Tried},
     },
     model::{Cron, Name, Period, Severity, Zone},
 };
@@ -56,7 +56,7 @@ mappings! {
     }
 
     pub struct ConditionSpec {
-        "name" name: At<String>,
+        "name" name: At<Label>,
         /// How often to check. Without it: at start and after each sync.
         "interval" interval: Option<Tried<Interval>>,
         /// Also check at these times: cron, with seconds as an optional first field.

@@ -59,8 +59,11 @@ impl Objects {
                 built.map(|store| Arc::new(PrefixStore::new(store, prefix)) as Arc<dyn ObjectStore>)
             }
             Cloud::Gcs => {
-                let given = endpoint.map(|endpoint| (GoogleConfigKey::BaseUrl, endpoint));
-                let all = given.into_iter().chain(options.map(|(key, value)| (GoogleConfigKey::Client(key), value)));
+                // Batches go to a second API, which a private endpoint may not offer, and single deletes are free.
+                let given = [(GoogleConfigKey::DisableBulkDelete, "true")]
+                    .into_iter()
+                    .chain(endpoint.map(|endpoint| (GoogleConfigKey::BaseUrl, endpoint)));
+                let all = given.chain(options.map(|(key, value)| (GoogleConfigKey::Client(key), value)));
                 let builder = all.fold(GoogleCloudStorageBuilder::from_env(), |builder, (key, value)| {
                     builder.with_config(key, value)
                 });

@@ -61,9 +61,7 @@ pub struct OpenAsk {
 
 impl Drop for OpenAsk {
     fn drop(&mut self) {
-        if self.replica.desk.lock().awaited.remove(&self.id).is_some() {
-            self.replica.post(|desk| desk.outbox.answers.push((self.id, None)));
-        }
+        self.replica.settle_own(self.id, Json::Null);
     }
 }
 
@@ -163,6 +161,15 @@ impl Replica {
             desk.outbox.asks.push((id, Arc::new(Ask { by: self.id, asset, errand })));
         });
         OpenAsk { replica: self.clone(), id, mark, reply }
+    }
+
+    /// Withdraws an ask if it is this member's, and gives whoever waits for it this reply.
+    pub fn settle_own(&self, ask: Uuid, reply: Json) {
+        let asker = self.desk.lock().awaited.remove(&ask);
+        if let Some(asker) = asker {
+            self.post(|desk| desk.outbox.answers.push((ask, None)));
+            _ = asker.send(reply);
+        }
     }
 
     pub fn answer(&self, ask: Uuid, reply: Json) -> Mark {

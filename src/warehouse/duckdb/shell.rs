@@ -31,14 +31,14 @@ pub struct Program {
 
 impl Program {
     pub fn new(connection: &Connection, file: DatabaseFile, project_dir: &Path) -> Self {
-        let args = ["duckdb", "-no-init", "-batch", &file.path.to_string_lossy()].map(str::to_owned).into();
+        let args = ["duckdb", "-no-init", "-batch", &file.path.to_string_lossy()].into_iter().collect();
         let zone = [("TZ", connection.timezone.name().to_owned())];
         Self { file, template: Command { args, env: connection.identity.clone() }, dir: project_dir.to_owned(), zone }
     }
 
     pub fn command(&self, more: &[&str]) -> Command {
         let mut command = self.template.clone();
-        command.args.extend(more.iter().map(|&arg| arg.to_owned()));
+        command.args = self.template.args.iter().chain(more.iter().copied()).collect();
         command
     }
 

@@ -13,7 +13,7 @@ use crate::{
     work::sync::execution_variables,
 };
 
-const ASSET_KEY: &str = "nagi.io/asset-key";
+pub(super) const ASSET_KEY: &str = "nagi.io/asset-key";
 const EXECUTION: &str = "nagi.io/execution";
 const STAGE: &str = "nagi.io/stage";
 const STAGES: &str = "nagi.io/stages";
@@ -21,7 +21,7 @@ const LOG_OFFSET: &str = "nagi.io/log-offset";
 /// A daemon that is away for longer than this finds no Job, and syncs again.
 const KEPT_AFTER_ITS_END: Duration = Duration::from_secs(3_600);
 /// Nagi's own timeout comes first. The Job's is for when no daemon is watching.
-const DEADLINE_SLACK: Duration = Duration::from_secs(10);
+pub(super) const DEADLINE_SLACK: Duration = Duration::from_secs(10);
 
 /// Kubernetes would read `$(NAME)` as a variable, and `$$` as `$`.
 fn literal(text: &str) -> String {
@@ -37,14 +37,8 @@ fn extend(list: &mut Json, more: impl IntoIterator<Item = Json>) {
 }
 
 impl JobStep<'_> {
-    /// Tells this Asset from one with the same name in another project.
     fn asset_key(&self) -> String {
-        blake3::hash(format!("{}\n{}", self.cluster.project, self.sync.asset.name).as_bytes()).to_hex()[..16].to_owned()
-    }
-
-    /// Every Job of this Asset.
-    pub(super) fn selector(&self) -> String {
-        format!("{ASSET_KEY}={}", self.asset_key())
+        self.cluster.asset_key(&self.sync.asset.name)
     }
 
     pub(super) fn is_own(&self, job: &Job) -> bool {

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    Namespace, ask, describe,
+    client::{Namespace, ask, describe},
     status::{self, Holdup, Outlook},
 };
 use crate::work::SyncJob;
@@ -47,7 +47,7 @@ struct Seen {
     has_ended: bool,
 }
 
-pub struct Watch<'a> {
+pub(super) struct Watch<'a> {
     pub sync: &'a SyncJob<'a>,
     pub namespace: &'a Namespace,
     pub job: &'a Job,

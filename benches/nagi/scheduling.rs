@@ -4,11 +4,11 @@
 // The tests use parts of the world that this does not.
 #![allow(dead_code)]
 
-#[path = "../tests/machine/oracle.rs"]
+#[path = "../../tests/machine/oracle.rs"]
 mod oracle;
-#[path = "../tests/machine/scenario.rs"]
+#[path = "../../tests/machine/scenario.rs"]
 mod scenario;
-#[path = "../tests/machine/world/mod.rs"]
+#[path = "../../tests/machine/world/mod.rs"]
 mod world;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -83,7 +83,7 @@ fn first_come_first_served(specs: &[Spec], limit: usize) -> u64 {
     last_end
 }
 
-fn main() {
+pub fn run() {
     let (mut ran, mut fewest) = (0, 0);
     for seed in 0..GRAPHS {
         let dice = &mut Rng::with_seed(seed);
