@@ -203,3 +203,24 @@ fn the_example_configuration_is_the_default() {
     project.write("nagi.yaml", include_str!("../nagi.yaml.example"));
     assert_eq!(nagi::compile::Compilation::begin(&project.path("")).compile().unwrap().config, default);
 }
+
+#[test]
+fn each_limit_is_allowed_and_a_flood_of_errors_is_cut_short_under_a_cap_on_memory() {
+    let project = Project::new();
+    let compile = |text: String| {
+        project.write("resources/a.yaml", text);
+        project.shell("ulimit -v 3000000 -t 60; $NAGI compile")
+    };
+    let named = |name: &str, more: &str| {
+        format!("{{apiVersion: nagi.io/v1alpha1, kind: Asset, metadata: {{name: {name}{more}}}}}")
+    };
+    compile(named(&"n".repeat(200), "")).exits(0);
+    compile(named(&"n".repeat(201), "")).fails_with("the limit is 200");
+    let aliases: String = (0..90).map(|number| format!(", k{number}: *a")).collect();
+    compile(named("a", &format!(", labels: {{k: &a {}{aliases}}}", "x".repeat(1 << 16)))).exits(0);
+    assert!(!compile(format!("x: {}{}", "[".repeat(127), "]".repeat(127))).stderr.contains("limit"));
+    for flood in [format!("{HEAD}spec: {{upstreams: [{}]}}", "b,".repeat(200_000)), "---\n]\n".repeat(2_000_000)] {
+        let errors = compile(flood).exits(1).stderr;
+        assert!(errors.contains("more errors than are shown") && errors.contains("has 10001 errors"));
+    }
+}

@@ -7,6 +7,7 @@ mod compile;
 mod dbt;
 mod examples;
 mod fronts;
+mod fuzz;
 mod kubernetes;
 mod machine;
 mod output;

@@ -185,3 +185,17 @@ fn an_asset_is_not_evaluated_during_a_sync_that_outlived_its_command() {
     project.remove("a.hold");
     until("it is evaluated", || project.status("a")["evaluation"]["ready"] == true);
 }
+
+/// The files are what 0.1.0 left after `serve --once`, `serve halt --select b` and `trigger a --changed`.
+#[test]
+fn state_and_history_of_the_first_release_open_whole() {
+    let project = Project::chain();
+    project.write(".nagi/state.jsonl", include_bytes!("fixtures/0.1.0/state.jsonl"));
+    project.write(".nagi/history.db", include_bytes!("fixtures/0.1.0/history.db"));
+    let states = ["a", "b", "c"].map(|asset| project.status(asset)["state"].take());
+    assert_eq!(
+        (states, &project.status("b")["suspended"]["by"]),
+        (["ready", "stale", "ready"].map(|it| json!(it)), &json!("person"))
+    );
+    assert_eq!(project.run("inspect c").json()["syncs"][0]["summary"]["outcome"], "succeeded");
+}

@@ -87,6 +87,9 @@ impl Fields<'_, '_> {
 
     fn report_strays(mut self, problems: &mut Problems) {
         for Pair { key, key_span, .. } in self.pairs.iter().filter(|pair| !self.known.contains(&&*pair.key)) {
+            if problems.is_overflowing() {
+                break;
+            }
             let likely = near_miss(key, self.known.iter().copied());
             let hint = match likely {
                 Some(likely) => format!("did you mean `{likely}`?"),

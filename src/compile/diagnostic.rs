@@ -14,6 +14,8 @@ use crate::model::text::{count, near_miss, one_line};
 
 /// Looking for a near miss costs as much as there are names, so only the first errors get one.
 const NEAR_MISS_SEARCHES: usize = 100;
+/// Beyond this, a file is not a project with mistakes, and each error costs far more than its text.
+const MOST_ERRORS: usize = 10_000;
 const RELATED_PLACES: usize = 3;
 /// How much of a very long line is kept on each side of the error.
 const CONTEXT_BYTES: usize = 200;
@@ -29,6 +31,7 @@ pub struct Span {
 pub struct Problem {
     hint: Option<String>,
     related: Vec<(Span, String)>,
+    is_overflow: bool,
 }
 
 impl Problem {
@@ -38,7 +41,10 @@ impl Problem {
     }
 
     pub fn see(&mut self, span: Span, label: impl Into<String>) -> &mut Self {
-        if self.related.len() < RELATED_PLACES && self.related.iter().all(|(seen, _)| *seen != span) {
+        if !self.is_overflow
+            && self.related.len() < RELATED_PLACES
+            && self.related.iter().all(|(seen, _)| *seen != span)
+        {
             self.related.push((span, label.into()));
         }
         self
@@ -51,12 +57,31 @@ pub struct Problems(BTreeMap<(Option<Span>, String), Problem>);
 
 impl Problems {
     pub fn at(&mut self, span: Span, message: impl ToString) -> &mut Problem {
-        self.0.entry((Some(span), message.to_string())).or_default()
+        self.add(Some(span), message)
     }
 
     /// For an error that belongs to no line.
     pub fn general(&mut self, message: impl ToString) -> &mut Problem {
-        self.0.entry((None, message.to_string())).or_default()
+        self.add(None, message)
+    }
+
+    fn add(&mut self, span: Option<Span>, message: impl ToString) -> &mut Problem {
+        if !self.is_full() {
+            return self.0.entry((span, message.to_string())).or_default();
+        }
+        let rest = self.0.entry((None, "there are more errors than are shown".to_owned())).or_default();
+        rest.hint("mend these first");
+        // It stands for errors in many places, so it points at none.
+        rest.is_overflow = true;
+        rest
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.0.len() > MOST_ERRORS
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.len() >= MOST_ERRORS
     }
 
     /// An error about a word that is none of `known`, with the likely one as its hint.
@@ -101,7 +126,7 @@ impl Problems {
             let range = within(start)..within((span.end as usize).max(start));
             Excerpt { file: file.to_string(), line, source, range, label }
         };
-        let diagnostics = self.0.into_iter().map(|((span, message), Problem { hint, related })| Diagnostic {
+        let diagnostics = self.0.into_iter().map(|((span, message), Problem { hint, related, .. })| Diagnostic {
             message,
             place: span.map(|span| excerpt(span, None)),
             related: related.into_iter().map(|(span, label)| excerpt(span, Some(label))).collect(),

@@ -56,6 +56,9 @@ impl Compilation {
         let Self { dir, config, export, mut sources, mut problems } = self;
         let began = std::time::SystemTime::now();
         let documents = documents::read_resources(&dir, &config.resources_dir, &mut sources, &mut problems);
+        if problems.is_overflowing() {
+            return Err(problems.locate(&sources));
+        }
         match resolve::project(dir, config, export, &documents, &mut problems) {
             Some(mut project) if problems.is_empty() => {
                 project.compiled_at = began;

@@ -55,7 +55,7 @@ pub fn parse<'a>(
         let from = text.floor_char_boundary(at.saturating_sub(1).max(builder.offset));
         let is_marker = |&at: &usize| text[at + 3..].chars().next().is_none_or(char::is_whitespace);
         let mut markers = text[from..].match_indices("\n---").map(|(next, _)| from + next + 1);
-        let next = markers.find(is_marker).filter(|_| builder.budget > 0);
+        let next = markers.find(is_marker).filter(|_| builder.budget > 0 && !builder.problems.is_overflowing());
         skipped.push(builder.document_start..next.unwrap_or(text.len()).max(builder.document_start));
         let Some(next) = next else { break };
         (builder.offset, builder.document_start) = (next, next);

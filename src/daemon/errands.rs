@@ -25,7 +25,7 @@ const TIME_TO_ANSWER_AT_SHUTDOWN: Duration = Duration::from_secs(1);
 struct Letter {
     errand: Errand,
     /// How the sender's files define the Asset, where that must be what runs.
-    definition: Option<String>,
+    definition: Option<u64>,
 }
 
 /// It stands until it is withdrawn, and every member heeds it.
@@ -35,17 +35,8 @@ struct Notice {
     reserved: Vec<Name>,
 }
 
-/// The same on every machine. A Connection is left out, since one from dbt holds that machine's paths.
-fn definition(project: &Project, asset: &Name) -> Option<String> {
-    let asset = project.asset(project.place(asset)?);
-    let mut defined = json!((&asset.on_drift, &asset.conditions, &asset.version, &asset.table));
-    let steps =
-        defined[0].as_array_mut()?.iter_mut().filter_map(|entry| entry.pointer_mut("/sync/steps")?.as_array_mut());
-    steps
-        .flatten()
-        .filter_map(|step| step.get_mut("connection"))
-        .for_each(|connection| *connection = connection["name"].take());
-    Some(blake3::hash(defined.to_string().as_bytes()).to_hex()[..16].to_owned())
+fn definition(project: &Project, asset: &Name) -> Option<u64> {
+    Some(project.asset(project.place(asset)?).portable_fingerprint())
 }
 
 impl Daemon {

@@ -3,6 +3,7 @@
 mod batch_task;
 mod clock;
 mod controller;
+mod division;
 mod errands;
 mod evaluation_task;
 mod gate;

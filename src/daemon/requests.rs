@@ -227,7 +227,7 @@ impl Daemon {
             let outcome = match self.unless_draining(&mut has_ended).await {
                 Ok(outcome) => outcome,
                 // A running sync finishes in spite of a shutdown, and one that has not begun never will.
-                Err(_) if self.syncing().contains(asset) => has_ended.await,
+                Err(_) if self.running.is_running(asset) => has_ended.await,
                 Err(_) => Ok(has_ended.try_recv().unwrap_or(HandOutcome::Stopped)),
             };
             let outcome = match outcome {

@@ -7,9 +7,9 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{Daemon, Roster, seat::Message};
+use super::{Daemon, Post, seat::Message};
 use crate::{
-    model::{Name, Outcome},
+    model::{AssetId, Name, Outcome},
     reconcile::{AssetInput, Input, Mode},
 };
 
@@ -33,6 +33,10 @@ pub enum End {
 impl RunningSyncs {
     pub fn knows(&self, asset: &Name, id: Uuid) -> bool {
         self.0.lock().get(asset).is_some_and(|entry| entry.id == id)
+    }
+
+    pub fn is_running(&self, asset: &Name) -> bool {
+        self.0.lock().get(asset).is_some_and(|entry| entry.end.is_none())
     }
 
     pub fn end(&self, asset: &Name, id: Uuid) -> Option<End> {
@@ -70,23 +74,27 @@ impl Daemon {
         EndReport { daemon: self.clone(), asset: asset.clone(), id, outcome: None, can_resume: false }
     }
 
-    /// Before an Asset is given up: a sync may have ended since its Controller stopped.
-    pub(super) fn record_leftover_outcome(&self, roster: &Roster, asset: &Name) {
-        let execution = self.store.look(|state| Some(state.records.get(asset)?.running.as_ref()?.summary.id));
-        let Some((execution, (post, id))) = execution.zip(roster.locate(asset)) else { return };
-        if let Some(End::Outcome(outcome)) = self.running.end(asset, execution) {
-            let now = jiff::Timestamp::now();
-            let mut machine = self.restore(&post.seat.component, post.seat.policy, Mode::Look, now, |_| true);
-            machine.step(Input::Asset(id, AssetInput::SyncEnded(outcome)), now);
-            self.store.commit([(asset.clone(), machine.record(id).clone(), true)]);
+    /// Before Assets are given up: syncs may have ended since their Controller stopped.
+    pub(super) fn record_leftover_outcomes(&self, Post { seat, .. }: &Post, ids: Vec<AssetId>) {
+        let (now, mut machine) = (jiff::Timestamp::now(), None);
+        for id in ids {
+            let asset = &seat.component.asset(id).name;
+            let execution = self.store.look(|state| Some(state.records.get(asset)?.running.as_ref()?.summary.id));
+            let Some(execution) = execution else { continue };
+            if let Some(End::Outcome(outcome)) = self.running.end(asset, execution) {
+                let machine = machine
+                    .get_or_insert_with(|| self.restore(&seat.component, seat.policy, Mode::Look, now, |_| true));
+                machine.step(Input::Asset(id, AssetInput::SyncEnded(outcome)), now);
+                self.store.commit([(asset.clone(), machine.record(id).clone(), true)]);
+            }
+            self.running.forget(asset, execution);
         }
-        self.running.forget(asset, execution);
     }
 
     /// Also on another replica.
     pub fn is_syncing(&self, asset: &Name) -> bool {
         let me = self.backend.replica().map(|replica| replica.id);
-        self.running.0.lock().get(asset).is_some_and(|entry| entry.end.is_none())
+        self.running.is_running(asset)
             || self.store.look(|state| {
                 state.roll.holder(asset).is_some_and(|(holder, _)| Some(holder) != me)
                     && state.records.get(asset).is_some_and(|record| record.running.is_some())

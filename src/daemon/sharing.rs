@@ -9,74 +9,21 @@ use std::{
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 
-use super::{Daemon, Gone, Purpose, Roster, roster::Holding, seat::Message};
+use super::{
+    Daemon, Gone, Purpose, Roster,
+    division::{Bundle, Division},
+    roster::Holding,
+    seat::Message,
+};
 use crate::{
     model::{Event, Name, Project, text::count},
-    reconcile::{Share, allot, bundles, keep_debts_of_dropped_edges},
+    reconcile::{Ambition, Portion, Stake, Standing, divide, keep_debts_of_dropped_edges},
     store::{Mark, MemberId, Replica, Role, Roll},
     supervise::{Context, Fault},
 };
 
 /// While something that is not in the roll, such as a running sync, holds a move back.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
-
-/// Components that have one holder.
-struct Bundle {
-    components: Vec<usize>,
-    assets: Vec<Name>,
-    is_selected: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    Free,
-    Held(MemberId),
-    /// The rest is free, as after a reload that added an Asset.
-    PartlyHeld(MemberId),
-    /// Between members that run other versions of the project.
-    Split,
-}
-
-impl Bundle {
-    fn standing(&self, roll: &Roll) -> Standing {
-        let holders = || self.assets.iter().map(|name| roll.holders.get(name));
-        match holders().flatten().next() {
-            None => Standing::Free,
-            Some(first) if holders().all(|holder| holder == Some(first)) => Standing::Held(*first),
-            Some(first) if holders().flatten().all(|holder| holder == first) => Standing::PartlyHeld(*first),
-            Some(_) => Standing::Split,
-        }
-    }
-}
-
-/// A project as replicas divide it.
-struct Division {
-    project: Arc<Project>,
-    bundles: Vec<Bundle>,
-    /// The same for all replicas that divide it in the same way.
-    edition: String,
-}
-
-impl Division {
-    fn of(Roster { project, posts }: &Roster) -> Self {
-        let bundle = |components: Vec<usize>| {
-            let seats = || components.iter().map(|&number| &posts[number].seat);
-            let assets = seats().flat_map(|seat| seat.component.ids().map(|id| seat.component.asset(id).name.clone()));
-            Bundle {
-                assets: assets.collect(),
-                is_selected: seats().any(|seat| seat.selected.contains(&true)),
-                components,
-            }
-        };
-        let bundles: Vec<Bundle> = bundles(project).into_iter().map(bundle).collect();
-        let mut edition = blake3::Hasher::new();
-        for bundle in bundles.iter().filter(|bundle| bundle.is_selected) {
-            bundle.assets.iter().for_each(|name| _ = edition.update(name.as_bytes()).update(b" "));
-            edition.update(b"\n");
-        }
-        Self { project: project.clone(), bundles, edition: edition.finalize().to_hex()[..16].to_owned() }
-    }
-}
 
 struct Sharing {
     daemon: Arc<Daemon>,
@@ -123,7 +70,7 @@ pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Contex
 
 impl Sharing {
     async fn pass(&mut self, division: &Division, roster: &Roster) {
-        let (daemon, me) = (self.daemon.clone(), self.replica.id);
+        let daemon = self.daemon.clone();
         let is_draining = daemon.draining.is_cancelled();
         self.must_look_again = is_draining;
         self.replica.set_edition((daemon.purpose == Purpose::Serve && !is_draining).then(|| division.edition.clone()));
@@ -134,37 +81,18 @@ impl Sharing {
         let (tenure, roll) = (self.replica.tenure(), self.replica.roll());
         self.note_grants(&roll, &division.project);
 
-        let standings: Vec<Standing> = division.bundles.iter().map(|bundle| bundle.standing(&roll)).collect();
-        let asked: HashSet<&Name> = roll.asks.values().filter_map(|ask| ask.asset.as_ref()).collect();
-        let wanted = self.wanted(division, &standings, &roll, &asked);
-        let (mut kept, mut claims, mut lacks_some) = (HashSet::new(), Vec::new(), false);
-        for ((bundle, &standing), _) in division.bundles.iter().zip(&standings).zip(&wanted).filter(|(_, is)| **is) {
-            let is_leaving = || self.trade.as_ref().is_some_and(|(_, released)| released.contains(&bundle.assets[0]));
-            lacks_some |= standing != Standing::Held(me);
-            match standing {
-                Standing::Held(holder) if holder == me && !is_leaving() => kept.extend(bundle.assets.iter().cloned()),
-                Standing::Free => claims.push(bundle.assets.clone()),
-                Standing::PartlyHeld(holder) if holder == me => claims.push(bundle.assets.clone()),
-                _ => {}
-            }
-        }
-        for (at, bundle) in division.bundles.iter().enumerate().filter(|&(at, _)| standings[at] != Standing::Held(me)) {
-            if wanted[at] || bundle.is_selected {
+        let Portion { kept, claims, awaited, is_held_back } = self.portion(division, &roll);
+        let lacks_some = !(claims.is_empty() && awaited.is_empty());
+        self.must_look_again |= is_held_back || (lacks_some && daemon.purpose == Purpose::Once);
+        let assets = |at: usize| division.bundles[at].assets.iter().cloned();
+        let is_leaving = |name: &Name| self.trade.as_ref().is_some_and(|(_, released)| released.contains(name));
+        let kept: HashSet<Name> = kept.into_iter().flat_map(assets).filter(|name| !is_leaving(name)).collect();
+        let mut claims: Vec<Vec<Name>> =
+            claims.into_iter().map(|claim| claim.into_iter().flat_map(assets).collect()).collect();
+        for (at, bundle) in division.bundles.iter().enumerate() {
+            if (bundle.is_selected || awaited.binary_search(&at).is_ok()) && !kept.contains(&bundle.assets[0]) {
                 self.meet(bundle, &roll, &division.edition);
             }
-        }
-        if daemon.purpose == Purpose::Once {
-            // All or nothing, so that two runs never wait for each other.
-            let is_in_reach = claims.iter().map(Vec::len).sum::<usize>() + kept.len()
-                == division
-                    .bundles
-                    .iter()
-                    .zip(&wanted)
-                    .filter(|(_, is)| **is)
-                    .map(|(it, _)| it.assets.len())
-                    .sum::<usize>();
-            claims = Vec::from_iter((is_in_reach && lacks_some).then(|| claims.concat()));
-            self.must_look_again |= lacks_some;
         }
 
         if self.trade.is_none() && tenure.is_some() {
@@ -208,57 +136,32 @@ impl Sharing {
         self.held = held;
     }
 
-    /// For each bundle, whether this member should hold it.
-    fn wanted(
-        &mut self,
-        division: &Division,
-        standings: &[Standing],
-        roll: &Roll,
-        asked: &HashSet<&Name>,
-    ) -> Vec<bool> {
-        let (me, bundles, purpose) = (self.replica.id, &division.bundles, self.daemon.purpose);
-        let asked_by_me: HashSet<&Name> =
-            roll.asks.values().filter(|ask| ask.by == me).filter_map(|ask| ask.asset.as_ref()).collect();
-        let is_idle = |bundle: &Bundle| {
+    fn portion(&self, Division { bundles, edition, .. }: &Division, roll: &Roll) -> Portion {
+        let me = self.replica.id;
+        let asked_by = |is_meant: &dyn Fn(MemberId) -> bool| -> HashSet<&Name> {
+            roll.asks.values().filter(|ask| is_meant(ask.by)).filter_map(|ask| ask.asset.as_ref()).collect()
+        };
+        let (needed, asked) = (asked_by(&|member| member == me), asked_by(&|_| true));
+        let stake = |bundle: &Bundle| Stake {
+            weight: bundle.assets.len(),
+            standing: Standing::of(bundle.assets.iter().map(|name| roll.holders.get(name).copied())),
+            is_selected: bundle.is_selected,
+            is_needed: bundle.assets.iter().any(|name| needed.contains(name)),
+        };
+        let is_idle = |at: usize| {
             self.daemon.store.look(|state| {
                 let is_syncing = |name| state.records.get(name).is_some_and(|record| record.running.is_some());
-                !bundle.assets.iter().any(|name| asked.contains(name) || is_syncing(name))
+                !bundles[at].assets.iter().any(|name| asked.contains(name) || is_syncing(name))
             })
         };
-        let mut is_held_back = false;
-        let mut stays = |bundle: &Bundle| {
-            let stays = purpose != Purpose::Serve || !is_idle(bundle);
-            is_held_back |= stays && purpose == Purpose::Serve;
-            stays
-        };
-        let peers = roll.members.iter().filter(|(_, member)| member.edition.as_ref() == Some(&division.edition));
+        let peers = roll.members.iter().filter(|(_, member)| member.edition.as_ref() == Some(edition));
         let peers: Vec<MemberId> = peers.map(|(id, _)| *id).collect();
-        let (mut wanted, mut shares, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
-        for (number, (bundle, standing)) in bundles.iter().zip(standings).enumerate() {
-            let is_needed = || bundle.assets.iter().any(|name| asked_by_me.contains(name));
-            wanted.push(match *standing {
-                Standing::Held(holder) if holder == me => bundle.is_selected || stays(bundle),
-                Standing::PartlyHeld(holder) if holder == me => bundle.is_selected || is_needed(),
-                _ => (bundle.is_selected && purpose == Purpose::Once) || is_needed(),
-            });
-            let holder = match standing {
-                Standing::Free => None,
-                Standing::Held(holder) if peers.contains(holder) => peers.binary_search(holder).ok(),
-                _ => continue,
-            };
-            if bundle.is_selected {
-                shares.push(Share { weight: bundle.assets.len(), holder });
-                numbers.push(number);
-            }
-        }
-        if let Ok(my_place) = peers.binary_search(&me) {
-            let allotted = allot(&shares, peers.len(), |at| !stays(&bundles[numbers[at]]));
-            for ((share, number), peer) in shares.iter().zip(&numbers).zip(allotted) {
-                wanted[*number] = peer == my_place || (share.holder.is_none() && wanted[*number]);
-            }
-        }
-        self.must_look_again |= is_held_back;
-        wanted
+        let ambition = match self.daemon.purpose {
+            Purpose::Serve => Ambition::Share(&peers),
+            Purpose::Once => Ambition::All,
+            Purpose::Command => Ambition::Needed,
+        };
+        divide(&bundles.iter().map(stake).collect::<Vec<_>>(), me, ambition, is_idle)
     }
 
     /// Says who is in the way. `--once` waits for a daemon that is dead, and gives way to one that is not.
@@ -322,7 +225,13 @@ impl Sharing {
                 && !bundle.assets.iter().any(is_at_work)
         });
         let removed = spare.iter().copied().filter(|name| division.project.place(name).is_none() && !is_at_work(name));
-        let releases = quiet.flat_map(|bundle| &bundle.assets).filter(|name| spare.contains(name)).chain(removed);
-        releases.inspect(|name| daemon.record_leftover_outcome(roster, name)).cloned().collect()
+        let releases: Vec<Name> = quiet
+            .flat_map(|bundle| &bundle.assets)
+            .filter(|name| spare.contains(name))
+            .chain(removed)
+            .cloned()
+            .collect();
+        roster.by_post(&releases).for_each(|(post, ids)| daemon.record_leftover_outcomes(post, ids));
+        releases
     }
 }

@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     ops::Range,
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_with::skip_serializing_none;
 
 use super::{Args, Connection, Cron, DbtNode, DbtTest, Env, Generated, Name, Period, Run, Zone, sql::ReadOnlyQuery};
@@ -106,6 +107,17 @@ impl Asset {
         sync.pool.clone().map(Limit::Pool).into_iter().chain(files).collect()
     }
 
+    /// Of what it runs, and the same on every machine. A Connection from dbt holds paths, so only its name counts.
+    pub fn portable_fingerprint(&self) -> u64 {
+        let step = |step: &Step| match &step.action {
+            Action::Sql { query, connection } => json!((step.stage, query, &connection.name)),
+            _ => json!(step),
+        };
+        let syncs =
+            self.on_drift.iter().map(|entry| entry.sync.iter().flat_map(|sync| &sync.steps).map(step).collect());
+        fingerprint(&json!((syncs.collect::<Vec<Vec<_>>>(), &self.conditions, &self.version, &self.table)).to_string())
+    }
+
     /// Differs when earlier verdicts no longer describe this Asset.
     pub fn conditions_fingerprint(&self) -> u64 {
         let entries: Vec<_> = self.on_drift.iter().map(|entry| &entry.range).collect();
@@ -119,9 +131,9 @@ pub enum Limit {
     File(Arc<Connection>),
 }
 
-/// A hash that is the same in every process of one build.
+/// It is stored, so its algorithm is named and not left to the standard library.
 pub fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = siphasher::sip::SipHasher13::new();
     value.hash(&mut hasher);
     hasher.finish()
 }

@@ -19,14 +19,14 @@ pub type AssetId = NodeIndex;
 
 #[derive(Debug)]
 pub struct Component {
-    /// The first of its Assets by name.
-    name: Name,
+    by_name: Vec<AssetId>,
     graph: DiGraph<Arc<Asset>, ()>,
 }
 
 impl Component {
+    /// That of the first of its Assets by name.
     pub fn name(&self) -> &Name {
-        &self.name
+        &self.graph[self.by_name[0]].name
     }
 
     pub fn size(&self) -> usize {
@@ -45,9 +45,8 @@ impl Component {
         &self.graph[id]
     }
 
-    /// It looks at every Asset, so it is for rare use.
     pub fn find(&self, name: &Name) -> Option<AssetId> {
-        self.ids().find(|&id| self.graph[id].name == *name)
+        self.by_name.binary_search_by(|&id| self.graph[id].name.cmp(name)).ok().map(|at| self.by_name[at])
     }
 
     pub fn assets(&self) -> impl Iterator<Item = &Arc<Asset>> {
@@ -108,22 +107,20 @@ pub(super) fn split(assets: Vec<Arc<Asset>>) -> Result<(Vec<Component>, Vec<Plac
         return Err(paths.map(|path| path.iter().map(|node| assets[node.index()].name.clone()).collect()).collect());
     }
 
-    let mut sizes: Vec<(usize, usize, usize)> = Vec::new();
+    let mut sizes: Vec<(usize, usize)> = Vec::new();
     let mut number_of_root = vec![None; assets.len()];
     let mut places = Vec::with_capacity(assets.len());
     for (at, asset) in assets.iter().enumerate() {
         let component = *number_of_root[joined.find_mut(at)].get_or_insert_with(|| {
-            sizes.push((at, 0, 0));
+            sizes.push((0, 0));
             sizes.len() - 1
         });
-        sizes[component].1 += 1;
-        sizes[component].2 += asset.upstreams.len();
+        sizes[component].0 += 1;
+        sizes[component].1 += asset.upstreams.len();
         places.push(Place { component, id: AssetId::end() });
     }
-    let empty = |(first, nodes, edges): (usize, _, _)| Component {
-        name: assets[first].name.clone(),
-        graph: DiGraph::with_capacity(nodes, edges),
-    };
+    let empty =
+        |(nodes, edges)| Component { by_name: Vec::with_capacity(nodes), graph: DiGraph::with_capacity(nodes, edges) };
     let mut components: Vec<Component> = sizes.into_iter().map(empty).collect();
     for node in order {
         let graph = &mut components[places[node.index()].component].graph;
@@ -134,6 +131,7 @@ pub(super) fn split(assets: Vec<Arc<Asset>>) -> Result<(Vec<Component>, Vec<Plac
             graph.add_edge(places[upstream.index()].id, id, ());
         }
     }
+    places.iter().for_each(|place| components[place.component].by_name.push(place.id));
     Ok((components, places))
 }
 

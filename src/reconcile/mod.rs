@@ -35,7 +35,7 @@ pub use messages::*;
 use node::{Activity, Node, Wave};
 pub use queue::FairQueue;
 pub use restore::{Mode, Stored};
-pub use shares::{Share, allot, bundles};
+pub use shares::{Ambition, Portion, Stake, Standing, bundles, divide};
 
 use crate::model::{Asset, AssetId, Component, Event, Policy, Record};
 

@@ -32,17 +32,119 @@ pub fn bundles(project: &Project) -> Vec<Vec<usize>> {
     bundles
 }
 
-/// A bundle that one of some equal peers holds, or that none does.
-#[derive(Clone, Copy, Debug)]
-pub struct Share {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing<M> {
+    Free,
+    Held(M),
+    /// The rest is free, as after a reload that added an Asset.
+    PartlyHeld(M),
+    /// Between members that run other versions of the project.
+    Split,
+}
+
+impl<M: Copy + PartialEq> Standing<M> {
+    /// From the holder of each Asset of a bundle.
+    pub fn of(holders: impl Iterator<Item = Option<M>> + Clone) -> Self {
+        match holders.clone().flatten().next() {
+            None => Self::Free,
+            Some(first) if holders.clone().all(|holder| holder == Some(first)) => Self::Held(first),
+            Some(first) if holders.flatten().all(|holder| holder == first) => Self::PartlyHeld(first),
+            Some(_) => Self::Split,
+        }
+    }
+}
+
+/// A bundle, as one member sees it.
+pub struct Stake<M> {
     /// How many Assets it has.
     pub weight: usize,
-    pub holder: Option<usize>,
+    pub standing: Standing<M>,
+    pub is_selected: bool,
+    /// This member has asked for something to be done there.
+    pub is_needed: bool,
+}
+
+pub enum Ambition<'a, M> {
+    /// A daemon's: an even share among these, which are sorted.
+    Share(&'a [M]),
+    /// That of `--once`.
+    All,
+    /// A command's.
+    Needed,
+}
+
+/// Bundles, by number. The member gives up all else.
+#[derive(Debug, Default, PartialEq)]
+pub struct Portion {
+    pub kept: Vec<usize>,
+    /// Each is to be granted whole or not at all.
+    pub claims: Vec<Vec<usize>>,
+    /// It wants these, and another is in the way.
+    pub awaited: Vec<usize>,
+    /// Something would move, were it idle.
+    pub is_held_back: bool,
+}
+
+pub fn divide<M: Copy + Ord>(
+    stakes: &[Stake<M>],
+    me: M,
+    ambition: Ambition<M>,
+    is_idle: impl Fn(usize) -> bool,
+) -> Portion {
+    let mut portion = Portion::default();
+    let mut may_move = |at| {
+        let (is_daemon, is_idle) = (matches!(ambition, Ambition::Share(_)), is_idle(at));
+        portion.is_held_back |= is_daemon && !is_idle;
+        is_daemon && is_idle
+    };
+    let wants = |(at, stake): (usize, &Stake<M>)| match stake.standing {
+        Standing::Held(holder) if holder == me => stake.is_selected || !may_move(at),
+        Standing::PartlyHeld(holder) if holder == me => stake.is_selected || stake.is_needed,
+        _ => stake.is_needed || (stake.is_selected && matches!(ambition, Ambition::All)),
+    };
+    let mut wanted: Vec<bool> = stakes.iter().enumerate().map(wants).collect();
+    if let Ambition::Share(peers) = ambition
+        && let Ok(my_place) = peers.binary_search(&me)
+    {
+        let share = |(at, stake): (usize, &Stake<M>)| match stake.standing {
+            Standing::Free => Some((at, Share { weight: stake.weight, holder: None })),
+            Standing::Held(by) => {
+                Some((at, Share { weight: stake.weight, holder: Some(peers.binary_search(&by).ok()?) }))
+            }
+            Standing::PartlyHeld(_) | Standing::Split => None,
+        };
+        let (numbers, shares): (Vec<usize>, Vec<Share>) =
+            stakes.iter().enumerate().filter(|(_, stake)| stake.is_selected).filter_map(share).unzip();
+        let allotted = allot(&shares, peers.len(), |at| may_move(numbers[at]));
+        for ((share, at), peer) in shares.iter().zip(numbers).zip(allotted) {
+            wanted[at] = peer == my_place || (share.holder.is_none() && wanted[at]);
+        }
+    }
+    for (at, stake) in stakes.iter().enumerate().filter(|&(at, _)| wanted[at]) {
+        match stake.standing {
+            Standing::Held(holder) if holder == me => portion.kept.push(at),
+            Standing::PartlyHeld(holder) if holder == me => portion.claims.push(vec![at]),
+            Standing::Free => portion.claims.push(vec![at]),
+            _ => portion.awaited.push(at),
+        }
+    }
+    if matches!(ambition, Ambition::All) && !portion.claims.is_empty() {
+        // All or nothing, so that two runs never wait for each other.
+        portion.claims = Vec::from_iter(portion.awaited.is_empty().then(|| portion.claims.concat()));
+    }
+    portion
+}
+
+/// A bundle that one of some equal peers holds, or that none does.
+#[derive(Clone, Copy, Debug)]
+struct Share {
+    weight: usize,
+    holder: Option<usize>,
 }
 
 /// Which peer should hold each share. A free one goes to the least loaded, and a held one moves only
 /// if that narrows the gap and it `is_idle`, so that no running sync holds up a component for this.
-pub fn allot(shares: &[Share], peers: usize, mut is_idle: impl FnMut(usize) -> bool) -> Vec<usize> {
+fn allot(shares: &[Share], peers: usize, mut is_idle: impl FnMut(usize) -> bool) -> Vec<usize> {
     let mut loads = vec![0; peers];
     shares.iter().for_each(|share| share.holder.into_iter().for_each(|peer| loads[peer] += share.weight));
     let mut order: Vec<usize> = (0..shares.len()).collect();
@@ -86,6 +188,17 @@ mod tests {
             let lightest = (0..peers).map(load).min().unwrap();
             assert!(shares.iter().all(|it| load(it.holder.unwrap()) <= lightest + it.weight), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn each_kind_of_member_takes_what_it_should() {
+        use Standing::*;
+        let stake = |standing| Stake { weight: 1, standing, is_selected: true, is_needed: false };
+        let stakes = [Held(0), Free, Free, PartlyHeld(0), Split, Held(7)].map(stake);
+        let portion = |ambition, some: usize| divide(&stakes[..some], 0, ambition, |_| true);
+        assert_eq!(portion(Ambition::Share(&[0, 1]), 6).claims, [[2], [3]]);
+        assert_eq!(portion(Ambition::All, 4).claims, [[1, 2, 3]]);
+        assert_eq!(portion(Ambition::All, 6), Portion { kept: vec![0], awaited: vec![4, 5], ..Portion::default() });
     }
 
     #[test]

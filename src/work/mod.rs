@@ -2,15 +2,17 @@
 
 pub mod dbt;
 mod evaluation;
+mod export;
 mod files;
 mod freshness;
 mod kubernetes;
 mod sync;
-mod timestamp;
+pub mod timestamp;
 mod version;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use export::{ExportError, ExportJob};
 pub use sync::SyncJob;
 
 use crate::{

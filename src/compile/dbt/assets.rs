@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use petgraph::{algo::toposort, graph::DiGraph};
+
 use super::{
     Digest, Relation,
     digest::{SourceFreshness, Test},
@@ -76,7 +78,8 @@ impl Mapping<'_> {
             asset
         });
         let mut assets: Vec<Asset> = assets.collect();
-        digest.tests.iter().for_each(|test| self.attach(test, digest, &mut assets));
+        let depths = depths(digest);
+        digest.tests.iter().for_each(|test| self.attach(test, digest, &depths, &mut assets));
         assets.iter_mut().for_each(|asset| asset.on_drift[0].range = 0..asset.conditions.len());
         Ok(assets)
     }
@@ -143,14 +146,9 @@ impl Mapping<'_> {
     }
 
     /// A test goes on the Asset that is built last of those that it reads, so that it cannot block what it needs.
-    fn attach(&self, test: &Test, digest: &Digest, assets: &mut [Asset]) {
-        let above: Vec<BTreeSet<usize>> = test
-            .reads
-            .iter()
-            .map(|&read| if test.reads.len() > 1 { ancestors(digest, read) } else { BTreeSet::new() })
-            .collect();
-        let lowest = test.reads.iter().copied().filter(|read| !above.iter().any(|ancestors| ancestors.contains(read)));
-        let lowest: Vec<usize> = lowest.collect();
+    fn attach(&self, test: &Test, digest: &Digest, depths: &[usize], assets: &mut [Asset]) {
+        let above = ancestors(digest, depths, &test.reads);
+        let lowest: Vec<usize> = test.reads.iter().copied().filter(|read| !above.contains(read)).collect();
         let is_built = |at: &usize| digest.relations[*at].definition.is_some();
         let Some(home) = lowest.iter().copied().max_by_key(|at| (test.attached == Some(*at), is_built(at))) else {
             return tracing::warn!("the dbt test {} reads no model or source, so no Asset runs it", test.name);
@@ -175,10 +173,24 @@ impl Mapping<'_> {
     }
 }
 
-fn ancestors(digest: &Digest, of: usize) -> BTreeSet<usize> {
-    let (mut found, mut pending) = (BTreeSet::new(), vec![of]);
+/// The length of the longest path down to each relation.
+fn depths(digest: &Digest) -> Vec<usize> {
+    let edges =
+        digest.relations.iter().zip(0_u32..).flat_map(|(it, at)| it.reads.iter().map(move |&read| (read as u32, at)));
+    let mut depths = vec![0; digest.relations.len()];
+    for at in toposort(&DiGraph::<(), ()>::from_edges(edges), None).into_iter().flatten().map(|node| node.index()) {
+        depths[at] = digest.relations[at].reads.iter().map(|&read| depths[read] + 1).max().unwrap_or_default();
+    }
+    depths
+}
+
+/// Only as far up as the highest of them, so that a test costs its neighbourhood and not the project.
+fn ancestors(digest: &Digest, depths: &[usize], of: &[usize]) -> BTreeSet<usize> {
+    let highest = of.iter().map(|&at| depths[at]).min().unwrap_or_default();
+    let (mut found, mut pending) = (BTreeSet::new(), of.to_vec());
     while let Some(next) = pending.pop() {
-        pending.extend(digest.relations[next].reads.iter().filter(|&&read| found.insert(read)));
+        pending
+            .extend(digest.relations[next].reads.iter().filter(|&&read| depths[read] >= highest && found.insert(read)));
     }
     found
 }

@@ -82,7 +82,7 @@ impl SignIn {
                 };
                 Ok(request.bearer_auth(token))
             }
-            Self::Other(credentials) => match credentials.headers(axum::http::Extensions::new()).await {
+            Self::Other(credentials) => match credentials.headers(Default::default()).await {
                 Ok(CacheableResource::New { data, .. }) => Ok(request.headers(data)),
                 Ok(CacheableResource::NotModified) => Err(cannot("no token was given")),
                 Err(error) => Err(cannot(root_cause(&error))),

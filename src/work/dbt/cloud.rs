@@ -110,6 +110,7 @@ fn covers(step: &str, project: &Project, origin: &str, assets: &[&Asset]) -> boo
             exclude: Vec::new(),
         };
         selection.resolve(project).map_or(true, |places| {
+            let places = std::collections::HashSet::<_>::from_iter(places);
             assets.iter().filter_map(|it| project.place(&it.name)).any(|it| places.contains(&it))
         })
     };
