@@ -168,3 +168,9 @@ fn a_version_by_command_is_all_of_its_output_and_fails_as_an_error() {
     project.run("serve --once").exits(3);
     assert_eq!((&project.status("feed")["state"], &project.status("b")["state"]), (&json!("error"), &json!("blocked")));
 }
+
+#[test]
+fn a_command_does_not_inherit_the_allocators_ban_on_huge_pages() {
+    let allowed = "test ! -d /sys/kernel/mm/transparent_hugepage || grep 'THP_enabled:.*1' /proc/self/status";
+    assert_eq!(command(&Project::new(), json!({"run": sh(allowed)})).0, "ready");
+}

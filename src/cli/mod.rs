@@ -24,6 +24,7 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
+    memory::leave_huge_pages_to_children();
     let cli = Cli::parse();
     logging::start(&cli);
     let ran = tokio::runtime::Runtime::new().map_err(Error::new).and_then(|runtime| {
