@@ -223,4 +223,7 @@ fn each_limit_is_allowed_and_a_flood_of_errors_is_cut_short_under_a_cap_on_memor
         let errors = compile(flood).exits(1).stderr;
         assert!(errors.contains("more errors than are shown") && errors.contains("has 10001 errors"));
     }
+    // Each thread finds fewer than the limit.
+    (0..128).for_each(|file| project.write(&format!("resources/b{file}.yaml"), "---\n]\n".repeat(100)));
+    compile(String::new()).fails_with("has 10001 errors");
 }

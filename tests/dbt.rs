@@ -303,3 +303,19 @@ fn a_sync_waits_for_a_dbt_cloud_job_that_covers_its_model_unless_it_is_forced() 
     covers.store(false, Relaxed);
     assert_eq!(waiting.exit_code(), Some(0));
 }
+
+#[test]
+#[ignore = "needs dbt and duckdb"]
+fn a_sync_from_another_machine_is_refused_only_if_the_model_differs() {
+    let ([mut server, mut laptop], bucket) = (["duckdb"; 2].map(example), crate::support::bucket::Bucket::gcs());
+    for project in [&mut server, &mut laptop] {
+        bucket.attach(project, json!({"pools": {"loader": 1}, "lockTtlSeconds": 60}));
+    }
+    server.run("serve --once").exits(0);
+    let _daemon = server.serve("");
+    crate::support::until("it is held", || !laptop.status("shop.large_orders")["replica"].is_null());
+    laptop.run("sync --select shop.large_orders --auto-approve").exits(0);
+    edit(&laptop, "shop/models/marts/large_orders.sql", "select", "select distinct");
+    let refused = laptop.run("sync --select shop.large_orders --auto-approve").exits(1);
+    assert!(refused.stdout.contains("other definitions"), "{}", refused.stdout);
+}

@@ -66,9 +66,10 @@ impl Problems {
     }
 
     fn add(&mut self, span: Option<Span>, message: impl ToString) -> &mut Problem {
-        if !self.is_full() {
-            return self.0.entry((span, message.to_string())).or_default();
-        }
+        if self.is_full() { self.overflow() } else { self.0.entry((span, message.to_string())).or_default() }
+    }
+
+    fn overflow(&mut self) -> &mut Problem {
         let rest = self.0.entry((None, "there are more errors than are shown".to_owned())).or_default();
         rest.hint("mend these first");
         // It stands for errors in many places, so it points at none.
@@ -106,6 +107,11 @@ impl Problems {
 
     pub fn absorb(&mut self, other: Self) {
         self.0.extend(other.0);
+        if self.is_overflowing() {
+            let all = std::mem::take(&mut self.0).into_iter();
+            self.0 = all.filter(|(_, problem)| !problem.is_overflow).take(MOST_ERRORS).collect();
+            self.overflow();
+        }
     }
 
     pub fn locate(self, sources: &Sources) -> Diagnostics {

@@ -9,11 +9,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
 use super::{
-    Daemon, Gone,
+    Daemon, Gone, HandOutcome,
     requests::{Errand, Reply, Reserved},
 };
 use crate::{
-    model::{Name, Project},
+    model::{Name, Outcome, Project},
     reconcile::Ticket,
     store::{Mark, OpenAsk, Replica},
     supervise::{Context, Fault},
@@ -66,6 +66,11 @@ impl Daemon {
         let _at_work = scopeguard::guard(self.hold(), |_| _ = self.errands.lock().remove(&id));
         match self.run_for_another(&asset, letter).await {
             Err(Gone::Elsewhere | Gone::Draining) => None,
+            Ok(Reply { outcome: Some(HandOutcome::Ran(sync)), .. })
+                if sync.outcome == Some(Outcome::Interrupted) && self.draining.is_cancelled() =>
+            {
+                None
+            }
             done => Some(replica.answer(id, json!(done))),
         }
     }
@@ -122,10 +127,17 @@ pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Contex
                 () = context.stop.cancelled() => break 'listen,
                 _ = turnover.changed() => break,
                 _ = reloads.changed() => break,
-                Some((id, answered)) = running.next() => match answered {
-                    Some(mark) => drop(taken.insert(id, Taken::Answered(mark))),
-                    None => break drop(taken.remove(&id)),
-                },
+                Some(first) = running.next() => {
+                    let (more, mut any_is_open) = (std::iter::from_fn(|| running.next().now_or_never()?), false);
+                    for (id, answered) in std::iter::once(first).chain(more) {
+                        any_is_open |= answered.is_none();
+                        taken.remove(&id);
+                        taken.extend(answered.map(|mark| (id, Taken::Answered(mark))));
+                    }
+                    if any_is_open {
+                        break;
+                    }
+                }
             }
         }
     }

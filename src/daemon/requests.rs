@@ -64,7 +64,7 @@ pub(super) enum Errand {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Reply {
-    outcome: Option<HandOutcome>,
+    pub outcome: Option<HandOutcome>,
     /// After the evaluation.
     record: Option<Arc<Record>>,
 }
@@ -264,7 +264,13 @@ impl Reservation {
         let order = HandSync { ticket: *ticket, entry, stages: stages.to_vec(), force: self.force };
         let errand = Errand::Sync(order, sync.clone());
         let Reply { outcome, record } = match daemon.run_here(asset, &errand).await {
-            Err(Gone::Elsewhere) => daemon.ask_holder(asset, errand).await?,
+            Err(Gone::Elsewhere) => match daemon.ask_holder(asset, errand).await? {
+                // A holder that is shutting down leaves the verdict to the next.
+                Reply { outcome: outcome @ Some(HandOutcome::Ran(_)), record: None } => {
+                    Reply { outcome, record: daemon.evaluate(asset).await.ok() }
+                }
+                reply => reply,
+            },
             done => done?,
         };
         Ok((outcome.ok_or(Gone::OtherVersion)?, record))

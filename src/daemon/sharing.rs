@@ -89,10 +89,16 @@ impl Sharing {
         let kept: HashSet<Name> = kept.into_iter().flat_map(assets).filter(|name| !is_leaving(name)).collect();
         let mut claims: Vec<Vec<Name>> =
             claims.into_iter().map(|claim| claim.into_iter().flat_map(assets).collect()).collect();
+        let mut out_of_reach = HashSet::new();
         for (at, bundle) in division.bundles.iter().enumerate() {
             if (bundle.is_selected || awaited.binary_search(&at).is_ok()) && !kept.contains(&bundle.assets[0]) {
-                self.meet(bundle, &roll, &division.edition);
+                self.meet(bundle, &roll, &division.edition, &mut out_of_reach);
             }
+        }
+        for (id, _) in
+            roll.asks.iter().filter(|(_, ask)| ask.asset.as_ref().is_some_and(|it| out_of_reach.contains(it)))
+        {
+            self.replica.settle_own(*id, serde_json::json!(Err::<(), _>(Gone::Outdated)));
         }
 
         if self.trade.is_none() && tenure.is_some() {
@@ -165,18 +171,14 @@ impl Sharing {
     }
 
     /// Says who is in the way. `--once` waits for a daemon that is dead, and gives way to one that is not.
-    fn meet(&mut self, bundle: &Bundle, roll: &Roll, edition: &String) {
+    fn meet(&mut self, bundle: &Bundle, roll: &Roll, edition: &String, out_of_reach: &mut HashSet<Name>) {
         let mut holders = bundle.assets.iter().filter_map(|name| roll.holder(name));
         let Some((id, member)) = holders.find(|(id, _)| *id != self.replica.id) else { return };
         let is_once = self.daemon.purpose == Purpose::Once;
         let is_other_daemon = member.edition.as_ref().is_some_and(|other| other != edition);
-        if is_other_daemon && member.seems_alive() && bundle.assets.iter().any(|name| !roll.holders.contains_key(name))
-        {
+        if is_other_daemon && member.seems_alive() {
             // Its project lacks these Assets, and nobody else can have them while it holds their neighbours.
-            let is_unheld = |name: &Name| !roll.holders.contains_key(name) && bundle.assets.contains(name);
-            for (ask, _) in roll.asks.iter().filter(|(_, ask)| ask.asset.as_ref().is_some_and(is_unheld)) {
-                self.replica.settle_own(*ask, serde_json::json!(Err::<(), _>(Gone::Outdated)));
-            }
+            out_of_reach.extend(bundle.assets.iter().filter(|name| !roll.holders.contains_key(*name)).cloned());
         }
         let first = *self.met.entry(id).or_insert_with(|| {
             if is_once || (self.daemon.purpose == Purpose::Command && !member.seems_alive()) {

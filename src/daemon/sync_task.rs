@@ -131,12 +131,12 @@ impl Daemon {
         self.syncs.start_job(format!("sync:{}", asset.name), Allowance::Unlimited, move |_| async move {
             tracing::info!(asset = %asset.name, "taking over sync `{}`, which runs as a Job", run.summary.sync);
             let (mut resumed, mut work) = (None, WorkDone::default());
-            if let Some((entry, preparation)) = preparation {
+            if let Some(((entry, preparation), sites)) = preparation.zip(run.jobs.as_deref()) {
                 let prepare = preparation.finish(&daemon, &asset, || run.summary.id, drop);
                 let Some(prepared) = daemon.while_it_may_start(&tenure, prepare).await else { return };
                 let job = daemon.job(&asset, entry, &Stage::ALL, &prepared, &tenure);
                 let failed = |panic: Box<dyn Any + Send>| Some((Outcome::Failed(panic_message(&*panic)), Vec::new()));
-                resumed = AssertUnwindSafe(job.resume().boxed()).catch_unwind().await.unwrap_or_else(failed);
+                resumed = AssertUnwindSafe(job.resume(sites).boxed()).catch_unwind().await.unwrap_or_else(failed);
                 work.log_bytes = prepared.log.length();
                 prepared.release();
             }

@@ -4,11 +4,19 @@ use std::sync::Arc;
 
 use axum::{extract::State, http::header, response::IntoResponse};
 use jiff::Timestamp;
-use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder, exponential_buckets};
+use prometheus::{
+    Histogram, HistogramOpts, IntCounterVec, Opts, TextEncoder,
+    core::Collector,
+    exponential_buckets,
+    proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType},
+};
 
 use super::{Shared, api::Refusal};
 use crate::{
-    app::{Error, Scene, status::Overview},
+    app::{
+        Error, Scene,
+        status::{Glance, Overview},
+    },
     daemon::Daemon,
     model::{self, Event, between},
     supervise::Outline,
@@ -84,44 +92,68 @@ pub async fn scrape(State(shared): State<Shared>) -> Result<impl IntoResponse, R
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
-fn render(scene: &Scene, daemon: &Daemon, counters: &Counters) -> prometheus::Result<String> {
-    let registry = Registry::new();
-    registry.register(Box::new(counters.syncs.clone()))?;
-    registry.register(Box::new(counters.verdicts.clone()))?;
-    registry.register(Box::new(counters.durations.clone()))?;
-    registry.register(Box::new(counters.lateness.clone()))?;
-    let gauge = |name, help, labels: &[&str]| {
-        let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
-        registry.register(Box::new(gauge.clone())).map(|()| gauge)
+/// A `GaugeVec` would hash, lock and sort each Asset's sample, which takes several times as long.
+fn gauge<'a, const N: usize>(
+    name: &str,
+    help: &str,
+    labels: [&str; N],
+    samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
+) -> MetricFamily {
+    let label = |(name, value): (&str, &str)| {
+        let mut label = LabelPair::default();
+        label.set_name(name.to_owned());
+        label.set_value(value.to_owned());
+        label
     };
-    let totals = gauge("nagi_assets", "Assets in each state.", &["state"])?;
-    let states = gauge("nagi_asset_state", "1 for the state that the Asset is in.", &["asset", "state"])?;
-    let suspended =
-        gauge("nagi_asset_suspended", "1 while a person or a guardrail has stopped its syncs.", &["asset"])?;
-    let failures = gauge("nagi_asset_consecutive_failures", "Its failed syncs in a row.", &["asset"])?;
-    let took = gauge("nagi_asset_last_sync_duration_seconds", "How long its last sync took.", &["asset"])?;
-    let age = gauge("nagi_asset_data_age_seconds", "The age of its newest data.", &["asset"])?;
-    let max_age = gauge("nagi_asset_data_max_age_seconds", "The age at which it drifts.", &["asset"])?;
-    let queued = gauge("nagi_queue_depth", "Work that waits for a slot, a pool, a turn or a lock.", &["work"])?;
-    let problems = gauge("nagi_problems", "Components that have given up, and 1 if the state cannot be saved.", &[])?;
+    let metric = |(values, number): ([&str; N], f64)| {
+        let mut gauge = Gauge::default();
+        gauge.set_value(number);
+        let mut metric = Metric::from_gauge(gauge);
+        metric.set_label(labels.into_iter().zip(values).map(label).collect());
+        metric
+    };
+    let mut family = MetricFamily::default();
+    family.set_name(name.to_owned());
+    family.set_help(help.to_owned());
+    family.set_field_type(MetricType::GAUGE);
+    family.set_metric(samples.into_iter().map(metric).collect());
+    family
+}
 
-    let (overview, now) = (Overview::of(scene), Timestamp::now());
-    model::State::ALL.iter().for_each(|state| totals.with_label_values(&[state.to_string()]).set(0.0));
-    for asset in &overview.assets {
-        let (name, state) = ([&*asset.asset], asset.state.to_string());
-        totals.with_label_values(&[&state]).inc();
-        states.with_label_values(&[name[0], &state]).set(1.0);
-        suspended.with_label_values(&name).set(u8::from(asset.suspended).into());
-        failures.with_label_values(&name).set(asset.failures.into());
-        asset.last_duration.iter().for_each(|length| took.with_label_values(&name).set(length.as_secs_f64()));
-        if let Some(data) = &asset.data {
-            age.with_label_values(&name).set(between(data.newest, now).as_secs_f64());
-            max_age.with_label_values(&name).set(data.max_age_seconds);
-        }
-    }
-    queued.with_label_values(&["evaluation"]).set(overview.queued_evaluations as f64);
-    queued.with_label_values(&["sync"]).set(overview.queued_syncs as f64);
-    problems.with_label_values::<&str>(&[]).set(overview.problems.len() as f64);
+fn render(scene: &Scene, daemon: &Daemon, counters: &Counters) -> prometheus::Result<String> {
+    let (Overview { assets, queued_evaluations, queued_syncs, problems }, now) =
+        (Overview::of(scene), Timestamp::now());
+    let mut text = String::new();
+    let mut write = |family: MetricFamily| match family.get_metric() {
+        [] => Ok(()),
+        _ => TextEncoder::new().encode_utf8(&[family], &mut text),
+    };
+    let words = model::State::ALL.map(|state| state.to_string());
+    let word = |state: model::State| &*words[state as usize];
+    let total = |state| ([word(state)], assets.iter().filter(|it| it.state == state).count() as f64);
+    write(gauge("nagi_assets", "Assets in each state.", ["state"], model::State::ALL.map(total)))?;
+    let states = assets.iter().map(|it| ([&*it.asset, word(it.state)], 1.0));
+    write(gauge("nagi_asset_state", "1 for the state that the Asset is in.", ["asset", "state"], states))?;
+    let mut of_each = |name, help, figure: &dyn Fn(&Glance) -> Option<f64>| {
+        write(gauge(name, help, ["asset"], assets.iter().filter_map(|it| Some(([&*it.asset], figure(it)?)))))
+    };
+    of_each("nagi_asset_suspended", "1 while a person or a guardrail has stopped its syncs.", &|it| {
+        Some(it.suspended.into())
+    })?;
+    of_each("nagi_asset_consecutive_failures", "Its failed syncs in a row.", &|it| Some(it.failures.into()))?;
+    of_each("nagi_asset_last_sync_duration_seconds", "How long its last sync took.", &|it| {
+        Some(it.last_duration?.as_secs_f64())
+    })?;
+    of_each("nagi_asset_data_age_seconds", "The age of its newest data.", &|it| {
+        Some(between(it.data.as_ref()?.newest, now).as_secs_f64())
+    })?;
+    of_each("nagi_asset_data_max_age_seconds", "The age at which it drifts.", &|it| {
+        Some(it.data.as_ref()?.max_age_seconds)
+    })?;
+    let queued = [(["evaluation"], queued_evaluations as f64), (["sync"], queued_syncs as f64)];
+    write(gauge("nagi_queue_depth", "Work that waits for a slot, a pool, a turn or a lock.", ["work"], queued))?;
+    let problems = [([], problems.len() as f64)];
+    write(gauge("nagi_problems", "Components that have given up, and 1 if the state cannot be saved.", [], problems))?;
 
     // By kind, since there may be a Controller for each Asset.
     let restarts =
@@ -134,6 +166,8 @@ fn render(scene: &Scene, daemon: &Daemon, counters: &Counters) -> prometheus::Re
         }
         pending.extend(child.children);
     }
-    registry.register(Box::new(restarts))?;
-    TextEncoder::new().encode_to_string(&registry.gather())
+    let Counters { syncs, verdicts, durations, lateness, .. } = counters;
+    let kept: [&dyn Collector; _] = [syncs, verdicts, durations, lateness, &restarts];
+    kept.into_iter().flat_map(Collector::collect).try_for_each(write)?;
+    Ok(text)
 }

@@ -111,11 +111,13 @@ impl Asset {
     pub fn portable_fingerprint(&self) -> u64 {
         let step = |step: &Step| match &step.action {
             Action::Sql { query, connection } => json!((step.stage, query, &connection.name)),
+            Action::Dbt(node) => json!((step, &node.project.profile, &node.project.target, self.definition())),
             _ => json!(step),
         };
         let syncs =
             self.on_drift.iter().map(|entry| entry.sync.iter().flat_map(|sync| &sync.steps).map(step).collect());
-        fingerprint(&json!((syncs.collect::<Vec<Vec<_>>>(), &self.conditions, &self.version, &self.table)).to_string())
+        let place = (self.connection.as_ref().map(|connection| &connection.name), &self.table);
+        fingerprint(&json!((syncs.collect::<Vec<Vec<_>>>(), &self.conditions, &self.version, place)).to_string())
     }
 
     /// Differs when earlier verdicts no longer describe this Asset.

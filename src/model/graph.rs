@@ -10,6 +10,7 @@ use petgraph::{
     algo::kosaraju_scc,
     graph::{DiGraph, NodeIndex},
     unionfind::UnionFind,
+    visit::EdgeRef,
 };
 
 use super::{Asset, Name};
@@ -20,7 +21,8 @@ pub type AssetId = NodeIndex;
 #[derive(Debug)]
 pub struct Component {
     by_name: Vec<AssetId>,
-    graph: DiGraph<Arc<Asset>, ()>,
+    /// An edge holds its place in the downstream's [`Asset::upstreams`].
+    graph: DiGraph<Arc<Asset>, u32>,
 }
 
 impl Component {
@@ -60,6 +62,11 @@ impl Component {
 
     pub fn downstreams(&self, id: AssetId) -> impl Iterator<Item = AssetId> {
         self.neighbours(id, Outgoing)
+    }
+
+    /// Each with the place that this Asset has among its upstreams.
+    pub fn downstreams_with_places(&self, id: AssetId) -> impl Iterator<Item = (AssetId, usize)> {
+        self.graph.edges(id).map(|edge| (edge.target(), *edge.weight() as usize))
     }
 
     pub(super) fn neighbours(&self, id: AssetId, direction: Direction) -> impl Iterator<Item = AssetId> {
@@ -127,8 +134,9 @@ pub(super) fn split(assets: Vec<Arc<Asset>>) -> Result<(Vec<Component>, Vec<Plac
         let id = graph.add_node(assets[node.index()].clone());
         places[node.index()].id = id;
         // petgraph lists neighbours newest first, so copying them restores the order by name.
-        for upstream in whole.neighbors_directed(node, Incoming) {
-            graph.add_edge(places[upstream.index()].id, id, ());
+        let last_first = (0..assets[node.index()].upstreams.len() as u32).rev();
+        for (upstream, place) in whole.neighbors_directed(node, Incoming).zip(last_first) {
+            graph.add_edge(places[upstream.index()].id, id, place);
         }
     }
     places.iter().for_each(|place| components[place.component].by_name.push(place.id));

@@ -74,12 +74,9 @@ impl Machine {
         let wave = self.node(id).carrying.unwrap_or_else(|| self.new_wave(id));
         let debt = Debt { wave, horizon: self.last_wave };
         let mut downstreams = 0;
-        let name = &self.component.asset(id).name;
-        for downstream in self.component.downstreams(id) {
+        for (downstream, place) in self.component.downstreams_with_places(id) {
             let node = &mut self.nodes[downstream.index()];
-            let built_from = &node.record.built_from;
-            if built_from.binary_search_by(|(other, _)| other.cmp(name)).is_ok_and(|at| built_from[at].1 >= generation)
-            {
+            if node.record.built_from.get(place).is_some_and(|&(_, built)| built >= generation) {
                 continue;
             }
             node.owes = true;

@@ -1,21 +1,26 @@
 //! How replicas divide the components. Each works this out alone, from the same facts.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use petgraph::unionfind::UnionFind;
 
-use crate::model::{Limit, Project};
+use crate::model::{Asset, EnvText, Limit, Project};
 
 /// The numbers of the components that must have one holder, since a pool or a database file limits them together.
 pub fn bundles(project: &Project) -> Vec<Vec<usize>> {
     let (mut together, mut first_user) = (UnionFind::<usize>::new(project.components.len()), HashMap::new());
     for (number, component) in project.components.iter().enumerate() {
-        let assets = component.ids().map(|id| component.asset(id));
-        for limit in assets.flat_map(|asset| (0..asset.on_drift.len()).flat_map(|entry| asset.limits(entry))) {
+        let limits = |asset: &Arc<Asset>| -> Vec<Limit> {
+            let of_checks = asset.connection.clone().filter(|to| to.database.file().is_some()).map(Limit::File);
+            (0..asset.on_drift.len()).flat_map(|entry| asset.limits(entry)).chain(of_checks).collect()
+        };
+        for limit in component.assets().flat_map(limits) {
             let key = match &limit {
                 Limit::Pool(pool) => (true, pool.to_string()),
+                // A path has many spellings, and differs between machines.
                 Limit::File(connection) => {
-                    (false, connection.database.file().map(ToString::to_string).unwrap_or_default())
+                    let path = connection.database.file().map_or("", EnvText::as_written);
+                    (false, path.rsplit('/').next().unwrap_or(path).to_owned())
                 }
             };
             together.union(number, *first_user.entry(key).or_insert(number));

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Workshop, kubernetes::JobStep};
 use crate::{
-    model::{Action, Asset, Command, Outcome, Repair, Stage, Step, sql::ReadOnlyQuery, text::one_line},
+    model::{Action, Asset, Command, JobSites, Outcome, Repair, Stage, Step, sql::ReadOnlyQuery, text::one_line},
     process::{Bounds, Ending, GaveUp, Launch, Tenure, run_logged},
     store::{AssetLock, SyncLog, history::StageDone},
     warehouse::{Call, Execution, Failure},
@@ -35,13 +35,13 @@ pub struct SyncJob<'a> {
 pub(super) type StepFailure = (Option<GaveUp>, String);
 
 impl SyncJob<'_> {
-    /// Goes on from the last Job that an earlier process started for this sync. `None` if there is none.
-    pub async fn resume(&self) -> Option<(Outcome, Vec<StageDone>)> {
-        for job in self.repair.steps.iter().rev().filter_map(|step| self.job(step)) {
-            let Some(found) = self.tenure.cut.run_until_cancelled(job.find()).await else {
-                return Some((Outcome::Interrupted, Vec::new()));
-            };
-            let Some((stages, log_length)) = found else { continue };
+    /// Goes on from the last Job that an earlier process started for this sync. `None` if no step has that Job now.
+    pub async fn resume(&self, sites: &JobSites) -> Option<(Outcome, Vec<StageDone>)> {
+        let Some(last) = self.tenure.cut.run_until_cancelled(self.workshop.cluster.last_job(self, sites)).await else {
+            return Some((Outcome::Interrupted, Vec::new()));
+        };
+        for job in self.repair.steps.iter().filter_map(|step| self.job(step)) {
+            let Some((stages, log_length)) = job.progress_at(last.as_ref()?).await else { continue };
             // The pod's log is copied again from its start.
             _ = self.log.file.set_len(log_length.min(self.log.length()));
             let stages: Vec<Stage> = stages.into_iter().skip_while(|&stage| stage != job.stage).collect();

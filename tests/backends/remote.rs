@@ -1,5 +1,6 @@
 //! Commands from a machine that runs no daemon.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::until_shares;
@@ -70,4 +71,24 @@ fn once_gives_way_to_a_live_daemon_and_a_command_outwaits_a_dead_one() {
     drop(daemon);
     laptop.run("sync --select a --auto-approve").exits(0);
     assert_eq!(laptop.starts(), "a");
+}
+
+#[test]
+fn a_sync_goes_on_when_its_holder_shuts_down_or_is_cut_short() {
+    for is_cut_short in [false, true] {
+        let bucket = Bucket::gcs();
+        let (server, mut daemon, laptop) = server_and_laptop(&bucket);
+        server.write("a.hold", "");
+        let mut sync = laptop.spawn("sync --select a --select b --auto-approve");
+        server.until_file("starts", "c\na");
+        let _next = server.on("next").serve("");
+        daemon.signal(Signal::TERM);
+        server.until_file("daemon.log", "shutting down: waiting");
+        if is_cut_short {
+            daemon.signal(Signal::TERM);
+            assert_eq!(daemon.exit_code(), Some(1));
+        }
+        server.remove("a.hold");
+        assert_eq!(sync.exit_code(), Some(0), "{}", laptop.read("daemon.log"));
+    }
 }

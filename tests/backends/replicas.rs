@@ -71,6 +71,22 @@ fn components_that_share_a_pool_have_one_holder() {
 }
 
 #[test]
+fn a_database_file_has_one_holder_however_it_is_spelled_and_used() {
+    let bucket = Bucket::gcs();
+    let project = apart(&bucket, 2, json!({}));
+    project.declare("Connection", "writer", json!({"type": "sqlite", "path": "shop.db"}));
+    project.declare("Connection", "reader", json!({"type": "sqlite", "path": project.path("./shop.db")}));
+    project.asset_with("a0", &[], json!({"connection": "writer"}));
+    project.declare("Asset", "a2", json!({"connection": "reader"}));
+    project.declare("Asset", "a3", json!({"connection": "reader"}));
+    let _replicas = [project.on("1").serve(""), project.on("2").serve("")];
+    until("the file is on one replica and the rest on the other", || {
+        let held = holders(&project);
+        held.values().all(Option::is_some) && ["a0", "a2", "a3"].iter().all(|user| held[*user] != held["a1"])
+    });
+}
+
+#[test]
 fn a_replica_that_is_cut_off_ends_its_sync_before_another_starts_it() {
     let bucket = Bucket::gcs();
     let (mut project, link) = (Project::new(), bucket.another_link());

@@ -206,6 +206,54 @@ fn a_job_whose_step_is_gone_is_waited_for() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes"]
+fn a_sync_does_not_go_on_from_an_earlier_job_while_a_later_one_runs() {
+    let (project, cluster) = project_with(json!({"pre": job(json!({})), "run": job(json!({}))}));
+    let daemon = project.serve("");
+    cluster.exit(&cluster.pending_pod(), 0, "Completed");
+    let pod = cluster.pending_pod();
+    drop(daemon);
+    project.declare("Sync", "A_1", json!({"pre": job(json!({})), "run": step("touch ok")}));
+    let _daemon = project.serve("");
+    project.until_file("daemon.log", "which an earlier sync left");
+    assert!(!project.has("ok"));
+    cluster.exit(&pod, 0, "Completed");
+    cluster.exit(&cluster.pending_pod(), 0, "Completed");
+    project.until_ready();
+}
+
+#[test]
+#[ignore = "needs Kubernetes and the S3 server"]
+fn a_job_is_not_doubled_when_the_state_moves_to_a_bucket() {
+    let ((mut project, cluster), bucket) = (project_with(json!({"run": job(json!({}))})), Bucket::s3());
+    let daemon = project.serve("");
+    let pod = cluster.pending_pod();
+    drop(daemon);
+    bucket.attach(&mut project, json!({}));
+    let _daemon = project.serve("");
+    project.until_file("daemon.log", "which an earlier sync left");
+    assert_eq!(cluster.jobs().len(), 1);
+    cluster.exit(&pod, 0, "Completed");
+    cluster.exit(&cluster.pending_pod(), 0, "Completed");
+    project.until_ready();
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn a_stray_job_is_still_waited_for_while_kubernetes_refuses_to_answer() {
+    let (project, cluster) = project_with(json!({"pre": step("echo pre >> pres"), "run": job(json!({}))}));
+    let daemon = project.serve("");
+    cluster.pending_pod();
+    drop(daemon);
+    project.remove(".nagi/state.jsonl");
+    let _daemon = project.serve("");
+    project.until_file("daemon.log", "which an earlier sync left");
+    cluster.kubectl(&["delete", "rolebindings", "--all"], "").unwrap();
+    sleep(Duration::from_secs(4));
+    assert_eq!(project.read("pres"), "pre");
+}
+
+#[test]
 #[ignore = "needs Kubernetes and the S3 server"]
 fn a_sync_by_hand_whose_holder_dies_is_answered_from_the_same_job() {
     let ((mut project, cluster), bucket) = (project_with(json!({"run": job(json!({}))})), Bucket::s3());

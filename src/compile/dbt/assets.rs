@@ -81,6 +81,10 @@ impl Mapping<'_> {
         let depths = depths(digest);
         digest.tests.iter().for_each(|test| self.attach(test, digest, &depths, &mut assets));
         assets.iter_mut().for_each(|asset| asset.on_drift[0].range = 0..asset.conditions.len());
+        for generated in assets.iter_mut().flat_map(|asset| &mut asset.generated) {
+            generated.read_by_tests_of.sort_unstable();
+            generated.read_by_tests_of.dedup();
+        }
         Ok(assets)
     }
 
@@ -164,11 +168,7 @@ impl Mapping<'_> {
         assets[home].conditions.push(self.condition(&test.name, check, None, test.warns_only));
         let name = assets[home].name.clone();
         for beside in lowest.into_iter().filter(|&other| other != home) {
-            assets[beside]
-                .generated
-                .iter_mut()
-                .filter(|it| !it.read_by_tests_of.contains(&name))
-                .for_each(|it| it.read_by_tests_of.push(name.clone()));
+            assets[beside].generated.iter_mut().for_each(|it| it.read_by_tests_of.push(name.clone()));
         }
     }
 }
@@ -184,7 +184,7 @@ fn depths(digest: &Digest) -> Vec<usize> {
     depths
 }
 
-/// Only as far up as the highest of them, so that a test costs its neighbourhood and not the project.
+/// Only as far up as the highest of them, since the question is which of them lie above others.
 fn ancestors(digest: &Digest, depths: &[usize], of: &[usize]) -> BTreeSet<usize> {
     let highest = of.iter().map(|&at| depths[at]).min().unwrap_or_default();
     let (mut found, mut pending) = (BTreeSet::new(), of.to_vec());

@@ -31,6 +31,15 @@ impl Dialect {
         }
     }
 
+    /// For the end of a table's columns. The databases that store by column need none.
+    pub fn key_on(self, text: &str, number: &str) -> Option<String> {
+        match self {
+            Self::Sqlite | Self::Postgres => Some(format!("primary key ({text}, {number})")),
+            Self::MySql => Some(format!("primary key ({text}(32), {number})")),
+            Self::DuckDb | Self::BigQuery | Self::Snowflake => None,
+        }
+    }
+
     /// Typed even if it is NULL, and meaning the same under any setting of the session.
     pub fn literal(self, value: &Literal) -> String {
         let null = |kind| {

@@ -161,6 +161,7 @@ impl Destination<'_> {
             .iter()
             .chain(T::COLUMNS)
             .map(|(name, kind)| format!("{name} {}", dialect.column_type(*kind)))
+            .chain(dialect.key_on("history_id", "seq"))
             .collect();
         let create = format!("create table if not exists {table} ({})", columns.join(", "));
         // The schema comes second, since making one needs a right that a user of an existing one may lack.

@@ -46,9 +46,7 @@ impl Cluster {
     }
 
     pub(super) async fn jobs_of(&self, asset: &Name, namespace: &Namespace) -> Result<Vec<Job>, Refused> {
-        let wanted = ListParams::default().labels(&format!("{ASSET_KEY}={}", self.asset_key(asset)));
-        let jobs = namespace.api::<Job>();
-        Ok(insist(|| jobs.list(&wanted)).await?.items)
+        namespace.jobs(ASSET_KEY, &self.asset_key(asset)).await
     }
 }
 
@@ -60,6 +58,11 @@ pub(super) struct Namespace {
 impl Namespace {
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.name)
+    }
+
+    pub async fn jobs(&self, label: &str, value: &str) -> Result<Vec<Job>, Refused> {
+        let (jobs, wanted) = (self.api::<Job>(), ListParams::default().labels(&format!("{label}={value}")));
+        Ok(insist(|| jobs.list(&wanted)).await?.items)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(super) const ASSET_KEY: &str = "nagi.io/asset-key";
-const EXECUTION: &str = "nagi.io/execution";
+pub(super) const EXECUTION: &str = "nagi.io/execution";
 const STAGE: &str = "nagi.io/stage";
 const STAGES: &str = "nagi.io/stages";
 const LOG_OFFSET: &str = "nagi.io/log-offset";
@@ -43,7 +43,9 @@ impl JobStep<'_> {
 
     pub(super) fn is_own(&self, job: &Job) -> bool {
         let has = |key, value: String| job.labels().get(key) == Some(&value);
-        has(EXECUTION, self.sync.id.to_string()) && has(STAGE, self.stage.to_string())
+        has(EXECUTION, self.sync.id.to_string())
+            && has(STAGE, self.stage.to_string())
+            && has(ASSET_KEY, self.asset_key())
     }
 
     /// Two processes that have seen the same Jobs choose the same name, so Kubernetes lets only one of them start.
@@ -112,6 +114,10 @@ impl JobStep<'_> {
             },
         }))
     }
+}
+
+pub(super) fn place_in_sync(job: &Job) -> Option<usize> {
+    Stage::ALL.iter().position(|stage| job.labels().get(STAGE) == Some(&stage.to_string()))
 }
 
 /// The stages that its sync was to run, and how long the sync's log was when it began.

@@ -43,17 +43,10 @@ impl JobStep<'_> {
         self.cluster.jobs_of(&self.sync.asset.name, namespace).await
     }
 
-    /// If an earlier process started this step: the stages of its sync, and how long its log was by then.
-    pub async fn find(&self) -> Option<(Vec<Stage>, u64)> {
-        let namespace = self.namespace().await.ok()?;
-        loop {
-            match self.jobs(&namespace).await {
-                Err(refused) if refused.may_pass() => {
-                    self.sync.note(&format!("looking for its Job: {}", refused.reason))
-                }
-                jobs => return jobs.ok()?.iter().find(|job| self.is_own(job)).and_then(manifest::progress_of_sync),
-            }
-        }
+    /// If this step would find that Job as its own: the stages of its sync, and how long its log was by then.
+    pub async fn progress_at(&self, job: &Job) -> Option<(Vec<Stage>, u64)> {
+        let is_found = self.is_own(job) && job.namespace() == Some(self.namespace().await.ok()?.name);
+        manifest::progress_of_sync(job).filter(|_| is_found)
     }
 
     /// With whether it is new. `None` if the lease has run out.

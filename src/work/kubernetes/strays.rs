@@ -1,21 +1,43 @@
-//! Jobs that an earlier sync left, and that no new sync may run beside.
+//! Jobs that an earlier process left: to be taken over, or else waited for.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
+use uuid::Uuid;
 
 use super::{
     client::{Cluster, Refused, pause},
-    manifest::DEADLINE_SLACK,
+    manifest::{DEADLINE_SLACK, EXECUTION, place_in_sync},
     status,
 };
-use crate::model::{Action, Asset, JobSites, Name, Run, between};
+use crate::{
+    model::{Action, Asset, JobSites, Name, Run, between},
+    work::SyncJob,
+};
+
+fn unfinished(jobs: Vec<Job>) -> Option<String> {
+    jobs.iter().find(|job| status::end(job).is_none()).map(ResourceExt::name_any)
+}
 
 impl Cluster {
-    async fn unfinished_job(&self, asset: &Name, namespace: &str) -> Result<Option<String>, Refused> {
-        let jobs = self.jobs_of(asset, &self.namespace(Some(namespace)).await?).await?;
-        Ok(jobs.iter().find(|job| status::end(job).is_none()).map(ResourceExt::name_any))
+    /// By the sync's id, which stays the same when the project or its state moves.
+    async fn jobs_of_sync(&self, id: Uuid, sites: &JobSites) -> Result<Vec<Job>, Refused> {
+        let mut jobs = Vec::new();
+        for name in &sites.namespaces {
+            jobs.extend(self.namespace(Some(name)).await?.jobs(EXECUTION, &id.to_string()).await?);
+        }
+        Ok(jobs)
+    }
+
+    pub async fn last_job(&self, sync: &SyncJob<'_>, sites: &JobSites) -> Option<Job> {
+        loop {
+            match self.jobs_of_sync(sync.id, sites).await {
+                Err(refused) if refused.may_pass() => sync.note(&format!("looking for its Job: {}", refused.reason)),
+                jobs => return jobs.ok()?.into_iter().max_by_key(place_in_sync),
+            }
+        }
     }
 
     /// Before any sync of an Asset with Jobs. Gives where this entry's Jobs will run, if it has any.
@@ -31,13 +53,16 @@ impl Cluster {
                 everywhere.insert(namespace);
             }
         }
-        for namespace in &everywhere {
+        for name in &everywhere {
+            let namespace = self.namespace(Some(name)).await.ok()?;
+            let look = async || self.jobs_of(&asset.name, &namespace).await.map(unfinished);
+            let Ok(Some(job)) = look().await else { continue };
+            waits_for(job);
             for tries in 0.. {
-                let Ok(Some(job)) = self.unfinished_job(&asset.name, namespace).await else { break };
-                if tries == 0 {
-                    waits_for(job);
-                }
                 pause(tries).await;
+                if matches!(look().await, Ok(None)) {
+                    break;
+                }
             }
         }
         sites.namespaces.dedup();
@@ -46,20 +71,18 @@ impl Cluster {
 
     /// For a sync that cannot be taken over. While Kubernetes cannot say, it waits until no Job can be left.
     pub async fn outwait(&self, asset: &Name, run: &Run) {
-        let Some(JobSites { namespaces, life }) = run.jobs.as_deref() else { return };
-        for namespace in namespaces {
-            for tries in 0.. {
-                let what = match self.unfinished_job(asset, namespace).await {
-                    Ok(None) => break,
-                    Err(_) if between(run.summary.started, Timestamp::now()) > *life => break,
-                    Ok(Some(job)) => format!("the Job {job}, which an earlier sync left"),
-                    Err(refused) => format!("a Job that an earlier sync may have left: {}", refused.reason),
-                };
-                if tries == 0 {
-                    tracing::warn!(asset = %asset, "waits for {what}");
-                }
-                pause(tries).await;
+        let Some(sites) = run.jobs.as_deref() else { return };
+        for tries in 0.. {
+            let what = match self.jobs_of_sync(run.summary.id, sites).await.map(unfinished) {
+                Ok(None) => return,
+                Err(_) if between(run.summary.started, Timestamp::now()) > sites.life => return,
+                Ok(Some(job)) => format!("the Job {job}, which an earlier sync left"),
+                Err(refused) => format!("a Job that an earlier sync may have left: {}", refused.reason),
+            };
+            if tries == 0 {
+                tracing::warn!(asset = %asset, "waits for {what}");
             }
+            pause(tries).await;
         }
     }
 }
