@@ -172,6 +172,16 @@ fn history_and_logs_are_pruned_by_size_and_by_age() {
 }
 
 #[test]
+fn short_logs_count_for_the_disk_that_they_take() {
+    let project = Project::new();
+    project.configure(json!({"history": {"maxSize": "400KiB"}}));
+    (0..120).for_each(|at| project.asset(&format!("a{at}"), &[]));
+    project.run("serve --once").exits(0);
+    let files: usize = project.shell("find .nagi/logs -type f | wc -l").stdout.trim().parse().unwrap();
+    assert!((1..100).contains(&files), "{files}");
+}
+
+#[test]
 fn an_asset_is_not_evaluated_during_a_sync_that_outlived_its_command() {
     let project = Project::new();
     project.asset_with("a", &[], json!({"autoSync": false}));

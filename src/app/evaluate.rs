@@ -80,6 +80,7 @@ impl Request for Evaluate {
     async fn run(self, scene: &Scene) -> Result<Self::Report> {
         let (daemon, places) = (scene.daemon()?, scene.select_as_defined(&self.selection, self.definitions)?);
         let (done, total) = (&AtomicUsize::new(0), places.len());
+        (scene.progress)(Progress::Count { done: 0, total });
         let each = places.into_iter().map(|place| async move {
             let asset = scene.project.asset(place);
             let record = daemon.evaluate(&asset.name).await?;

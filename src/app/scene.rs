@@ -210,5 +210,8 @@ pub(super) fn definitions(project: &Project, places: &[Place]) -> u64 {
 }
 
 pub(super) fn no_daemon() -> Error {
-    Error::with_hint("no daemon is running for this project", "start one with `nagi serve`")
+    Error::with_hint(
+        "no daemon is running for this project on this machine",
+        "start one with `nagi serve`, or run this where one runs",
+    )
 }

@@ -238,10 +238,11 @@ async fn in_dependency_order(scene: &Scene, proposals: &[Proposal], reservation:
         waiting.iter().filter(|(_, (upstreams, _))| *upstreams == 0).map(|(&place, _)| place).collect();
     roots.sort_unstable();
     let mut running: FuturesUnordered<_> = roots.into_iter().map(|place| start(place, None)).collect();
-    let mut results = Vec::new();
+    let (mut results, count) = (Vec::new(), |done| (scene.progress)(Progress::Count { done, total: proposals.len() }));
+    count(0);
     while let Some((place, result, obstacle)) = running.next().await {
         results.extend(result);
-        (scene.progress)(Progress::Count { done: results.len(), total: proposals.len() });
+        count(results.len());
         for below in project.components[place.component].downstreams(place.id).map(|id| Place { id, ..place }) {
             let (upstreams, in_the_way) = waiting.entry(below).or_default();
             (*upstreams, *in_the_way) = (*upstreams - 1, in_the_way.or(obstacle));

@@ -207,7 +207,7 @@ pub enum Command {
     },
 
     /// Print the JSON Schema that editors use
-    #[command(after_help = "Example:\n  nagi schema > schema/resource.json")]
+    #[command(after_help = "Example:\n  nagi schema > resource.schema.json")]
     Schema {
         #[arg(default_value = "resource")]
         of: SchemaOf,

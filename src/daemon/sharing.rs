@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::OptionFuture;
@@ -24,6 +24,8 @@ use crate::{
 
 /// While something that is not in the roll, such as a running sync, holds a move back.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// A command leaves what is free to the daemons for this long, since it may be on its way from one to another.
+const DAEMONS_FIRST: Duration = Duration::from_secs(5);
 
 struct Sharing {
     daemon: Arc<Daemon>,
@@ -34,6 +36,8 @@ struct Sharing {
     held: HashSet<Name>,
     /// The renewal of each member that was in the way when it was first met.
     met: HashMap<MemberId, u64>,
+    /// Since when a command has had something to claim.
+    deferring: Option<Instant>,
     must_look_again: bool,
 }
 
@@ -43,8 +47,15 @@ pub async fn run(daemon: Arc<Daemon>, replica: Arc<Replica>, mut context: Contex
     // After a restart, it is not known what the last trade was.
     let trade = Some((daemon.store.mark(), HashSet::new()));
     let held = daemon.holding.lock().assets.clone().unwrap_or_default();
-    let mut sharing =
-        Sharing { daemon: daemon.clone(), replica, trade, held, met: HashMap::new(), must_look_again: false };
+    let mut sharing = Sharing {
+        daemon: daemon.clone(),
+        replica,
+        trade,
+        held,
+        met: HashMap::new(),
+        deferring: None,
+        must_look_again: false,
+    };
     context.ready();
     let share = async {
         daemon.store.saved(daemon.store.mark()).await;
@@ -101,8 +112,10 @@ impl Sharing {
             self.replica.settle_own(*id, serde_json::json!(Err::<(), _>(Gone::Outdated)));
         }
 
+        let defers = self.defers_to_daemons(&roll, !claims.is_empty());
+        self.must_look_again |= defers;
         if self.trade.is_none() && tenure.is_some() {
-            claims.retain(|_| !is_draining);
+            claims.retain(|_| !is_draining && !defers);
             let releases = self.releases(division, roster, &kept, &claims);
             if !(claims.is_empty() && releases.is_empty()) {
                 self.trade = Some((self.replica.trade(releases.clone(), claims), releases.into_iter().collect()));
@@ -126,6 +139,13 @@ impl Sharing {
         if is_complete || daemon.rival.get().is_some() {
             daemon.unseated.lock().take();
         }
+    }
+
+    fn defers_to_daemons(&mut self, roll: &Roll, has_claims: bool) -> bool {
+        let is_served = roll.members.values().any(|member| member.role == Role::Serve && member.seems_alive());
+        let may_defer = has_claims && is_served && self.daemon.purpose == Purpose::Command;
+        self.deferring = may_defer.then(|| self.deferring.unwrap_or_else(Instant::now));
+        self.deferring.is_some_and(|since| since.elapsed() < DAEMONS_FIRST)
     }
 
     fn note_grants(&mut self, roll: &Roll, project: &Project) {

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Json,
-    extract::{Path, Query, State},
+    extract::{Path, Query, RawQuery, State},
     http::StatusCode,
     response::{
         IntoResponse, Response, Sse,
@@ -95,21 +95,18 @@ pub async fn readiness(State(shared): State<Shared>) -> (StatusCode, &'static st
 
 #[derive(Deserialize)]
 pub struct Options {
-    select: Option<String>,
-    exclude: Option<String>,
     id: Option<String>,
     reason: Option<String>,
     #[serde(default)]
     changed: bool,
 }
 
-pub async fn assets(State(shared): State<Shared>, Query(options): Query<Options>) -> Answer {
-    shared
-        .report(status::Status(Selection {
-            select: Vec::from_iter(options.select),
-            exclude: Vec::from_iter(options.exclude),
-        }))
-        .await
+pub async fn assets(State(shared): State<Shared>, RawQuery(query): RawQuery) -> Answer {
+    // In a selector, `+` is never meant as a space.
+    let query = query.unwrap_or_default().replace('+', "%2B");
+    let pairs = url::form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty());
+    let all = |wanted| pairs.clone().filter(|(key, _)| key == wanted).map(|(_, value)| value.into_owned()).collect();
+    shared.report(status::Status(Selection { select: all("select"), exclude: all("exclude") })).await
 }
 
 pub async fn graph(State(shared): State<Shared>) -> Answer {

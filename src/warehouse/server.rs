@@ -85,6 +85,9 @@ impl<P: Protocol> Manager for Connector<P> {
                 Ok(Err(sqlx::Error::Io(error))) if budget::is_exhaustion(&error) => {
                     tokio::time::sleep(budget::RETRY_PAUSE).await
                 }
+                Ok(Err(sqlx::Error::Io(error))) if error.kind() == std::io::ErrorKind::NotFound => {
+                    break "a certificate, key or socket file that its URL names does not exist".to_owned();
+                }
                 Ok(Err(sqlx::Error::Io(error))) => break error.to_string(),
                 Ok(Err(error)) => break P::failure(&error).describe(self.timeout),
                 Err(_) => break format!("no answer in {}", roughly(self.timeout)),

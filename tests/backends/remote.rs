@@ -25,6 +25,9 @@ fn halt_why_trigger_and_resume_reach_the_holder() {
     laptop.until_state("b", "stale");
     let why = laptop.run("why b").json();
     assert_eq!((why["waiting"].as_str(), &*server.starts()), (Some("halted by a person: audit"), "a b c"));
+    let table = laptop.run("status --output text").stdout;
+    assert_eq!(table.lines().filter(|line| line.contains(why["replica"].as_str().unwrap())).count(), 4, "{table}");
+    laptop.run("serve reload").fails_with("on this machine");
     laptop.run("serve resume").exits(0);
     server.until_file("ends", "c\nb\nc");
     assert_eq!(laptop.starts(), "");
@@ -90,5 +93,14 @@ fn a_sync_goes_on_when_its_holder_shuts_down_or_is_cut_short() {
         }
         server.remove("a.hold");
         assert_eq!(sync.exit_code(), Some(0), "{}", laptop.read("daemon.log"));
+        assert_eq!(laptop.starts(), "");
     }
+}
+
+#[test]
+fn a_command_on_a_new_machine_keeps_its_history() {
+    let (mut project, bucket) = (Project::chain(), Bucket::gcs());
+    bucket.attach(&mut project, json!({}));
+    let log = project.on("new").run("evaluate").exits(3).stderr;
+    assert!(!log.contains("history cannot be used"), "{log}");
 }

@@ -73,6 +73,19 @@ fn the_api_answers_as_the_commands_do_and_steers() {
     let web = Listening::start(&mut project);
     project.until_ready();
     assert_eq!([web.get("/healthz").0, web.get("/readyz").0], [200, 200]);
+    for (query, flags) in [
+        ("select=b+", "-s b+"),
+        ("select=%2Bb&exclude=a", "-s b"),
+        ("select=a&select=c", "-s a -s c"),
+        ("select=&exclude=", "-s *"),
+    ] {
+        let names =
+            |report: Value| Vec::from_iter(report["assets"].as_array().unwrap().iter().map(|it| it["asset"].clone()));
+        assert_eq!(
+            names(web.json(&format!("/api/assets?{query}"))),
+            names(project.run(&format!("status {flags}")).json())
+        );
+    }
     assert_eq!(web.json("/api/assets?select=c"), project.run("status --select c").json());
     assert_eq!(web.json("/api/assets/b")["history"]["syncs"].as_array().unwrap().len(), 1);
     assert!(web.json("/api/assets/b/logs")["output"].as_str().unwrap().contains("building b"));

@@ -62,6 +62,7 @@ fn tls_is_used_and_verified() {
         ("localhost", "sslmode=disable", "drifted"),
         ("localhost", "sslmode=verify-full", "error"),
         ("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.pem", "error"),
+        ("localhost", "sslmode=verify-full&sslrootcert=none.pem", "error"),
     ] {
         project.declare(
             "Connection",
@@ -70,6 +71,7 @@ fn tls_is_used_and_verified() {
         );
         expect(query(&project, "select ssl from pg_stat_ssl where pid = pg_backend_pid()"), state, options);
     }
+    assert!(query(&project, "select true").1.contains("a certificate, key or socket file"));
 }
 
 #[test]

@@ -85,10 +85,11 @@ fn troubled_first(assets: &[AssetStatus]) -> (Vec<&AssetStatus>, String) {
             asset.since.map(ago).unwrap_or_default(),
             data_age(asset).unwrap_or_default(),
             next.unwrap_or_default(),
+            asset.replica.clone().unwrap_or_default(),
             version.map_or(remarks, |version| version.to_string()),
         ]
     });
-    let table = table(["ASSET", "STATE", "SINCE", "AGE / MAX", "NEXT", "REASON"], rows);
+    let table = table(["ASSET", "STATE", "SINCE", "AGE / MAX", "NEXT", "REPLICA", "REASON"], rows);
     (assets, table)
 }
 
@@ -117,6 +118,7 @@ fn paragraph(asset: &AssetStatus) -> String {
     let mut lines = remarks(asset);
     lines.extend(data_age(asset).map(|age| format!("data age / maxAge: {age}")));
     lines.extend(asset.version.as_ref().map(|version| format!("version: {version}")));
+    lines.extend(asset.replica.as_ref().map(|replica| format!("held by: {replica}")));
     let last_sync = asset.last_sync.as_ref().filter(|sync| sync.outcome.is_some());
     lines.extend(last_sync.map(|sync| {
         format!(

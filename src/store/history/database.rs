@@ -55,6 +55,8 @@ async fn version(connection: &mut SqliteConnection) -> Result<usize, HistoryErro
 }
 
 pub(super) async fn open(state_dir: &Path) -> Result<SqliteConnection, HistoryError> {
+    // With the state in a bucket, nothing else may have made it.
+    std::fs::create_dir_all(state_dir).map_err(sqlx::Error::Io)?;
     let options = SqliteConnectOptions::new()
         .filename(path(state_dir))
         .create_if_missing(true)

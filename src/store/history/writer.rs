@@ -21,6 +21,8 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3_600);
 /// If the database cannot keep up or cannot be written, entries beyond this many are dropped.
 const MOST_WAITING: usize = 200_000;
 const ENTRIES_A_STATEMENT: usize = 250;
+/// What a log of one line takes on disk.
+const DISK_BLOCK: u64 = 4_096;
 
 pub struct History {
     state_dir: PathBuf,
@@ -233,7 +235,8 @@ async fn insert(connection: &mut SqliteConnection, batch: &Batch) -> Result<u64,
     const VERDICTS: &str =
         "insert into verdicts (asset, at_ms, entry) select value ->> 0, value ->> 1, value -> 2 from json_each(?)";
 
-    let log_bytes = |entry: &SyncEntry| entry.work.as_ref().map_or(0, |work| work.log_bytes);
+    let log_bytes =
+        |entry: &SyncEntry| entry.work.as_ref().map_or(0, |work| work.log_bytes.next_multiple_of(DISK_BLOCK));
     let syncs = batch.syncs.values().flatten().map(|entry| {
         let summary = &entry.summary;
         (summary.id, &entry.asset, summary.started.as_millisecond(), summary.outcome.is_none(), log_bytes(entry), entry)
