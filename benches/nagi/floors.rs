@@ -13,6 +13,8 @@ use crate::{
 };
 
 fn nagi(program: &str, project: &Project, args: &str) -> Command {
+    // The public Nagi does not make its own state folder.
+    fs::create_dir_all(project.path(".nagi")).unwrap();
     let mut command = project.isolate(Command::new(program));
     command.args(args.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
     command
@@ -21,8 +23,11 @@ fn nagi(program: &str, project: &Project, args: &str) -> Command {
 /// With the seconds from the first sync to the last.
 fn converge(program: &str, graph: &Graph) -> (Daemon, Project, f64) {
     let project = projects::write(graph, BUILT, false);
-    let daemon = Daemon(nagi(program, &project, "serve").spawn().unwrap());
-    wait(250, || built(&project) == graph.len());
+    let mut daemon = Daemon(nagi(program, &project, "serve").spawn().unwrap());
+    wait(250, || {
+        assert_eq!(daemon.0.try_wait().unwrap(), None, "{program} has exited");
+        built(&project) == graph.len()
+    });
     until_idle(&daemon);
     let files = fs::read_dir(project.path("ok")).unwrap();
     let times: Vec<_> = files.map(|file| file.unwrap().metadata().unwrap().modified().unwrap()).collect();
